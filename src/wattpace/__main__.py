@@ -1,0 +1,5 @@
+"""`python -m wattpace`."""
+
+from wattpace.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""Parse, call, print. One file per command, imported when that command is used."""
+
+import sys
+
+from cyclopts import App, CycloptsError, Parameter
+
+from wattpace.errors import WattpaceError
+
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
+
+# A command named "rack simulate" is the function `rack_simulate` in `rack_simulate.py`.
+_COMMANDS = {
+    "demo": "Try a server and a rack on built-in models, and write a report.",
+    "run": "Govern a real job under a power cap.",
+    "doctor": "Show what this machine offers, and the remedy for what it lacks.",
+    "restore": "Put back the knobs that a dead run left changed.",
+    "jobs": "List or forget the jobs that `run` remembers.",
+    "replay": "Run policies on recorded or modelled servers.",
+    "rack simulate": "Simulate tenants who share a breaker.",
+    "rack gains": "Turn two Spark event logs into a gain file.",
+    "report": "Write the HTML page for a results folder.",
+}
+
+
+def _build_app() -> App:
+    app = App(
+        name="wattpace",
+        help="Get the most work out of a power budget.",
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    app.command(App(name="rack", help="Simulate or operate a rack whose tenants sprint."))
+    for words, summary in _COMMANDS.items():
+        *group, name = words.split()
+        function = words.replace(" ", "_").replace("-", "_")
+        parent = app[group[0]] if group else app
+        parent.command(f"wattpace.cli.{function}:{function}", name=name, help=summary)
+    return app
+
+
+def main() -> None:
+    """Run the command line. A command returns its exit status, or None for success."""
+    try:
+        status = _build_app()(exit_on_error=False, print_error=False)
+    except (CycloptsError, WattpaceError) as error:
+        print(f"wattpace: {error}", file=sys.stderr)
+        status = EXIT_BAD_INPUT
+    except KeyboardInterrupt:
+        status = EXIT_INTERRUPTED
+    sys.exit(status)

@@ -1,0 +1,89 @@
+"""The results folder: `summary.json`, which names its kind and format, and CSV tables."""
+
+import csv
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wattpace.errors import InputError
+
+FORMAT_VERSION = 1
+_SUMMARY = "summary.json"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def to_json(result: Mapping[str, object]) -> str:
+    """Strict JSON, in which a figure that is not finite is null."""
+    return json.dumps(_without_nan(result), indent=2, allow_nan=False)
+
+
+def _without_nan(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def spreadsheet_cell(value: object) -> object:
+    """The value as a CSV cell. Text that a spreadsheet would run as a formula is quoted."""
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return _without_nan(value)
+
+
+@dataclass(frozen=True)
+class ResultsFolder:
+    """One command's results."""
+
+    path: Path
+
+    @classmethod
+    def create(cls, path: Path) -> "ResultsFolder":
+        """Make the folder, or take one that exists."""
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"cannot make the results folder {path}: {error.strerror}. Name another with --out"
+            ) from error
+        return cls(path)
+
+    def write_summary(self, kind: str, summary: Mapping[str, object]) -> None:
+        """Write the figures that `--json` prints, under the kind that tells `report` their shape."""
+        text = to_json({"format": FORMAT_VERSION, "kind": kind, **summary})
+        (self.path / _SUMMARY).write_text(text + "\n", encoding="utf-8")
+
+    def read_summary(self) -> dict[str, Any]:
+        """What `write_summary` wrote, with its `kind`."""
+        path = self.path / _SUMMARY
+        try:
+            summary: dict[str, Any] = json.loads(path.read_bytes())
+            version, _ = summary["format"], summary["kind"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is missing or is not wattpace's: name a folder that --out wrote"
+            ) from error
+        if version != FORMAT_VERSION:
+            raise InputError(f"{path} has format {version!r}: upgrade wattpace to read it")
+        return summary
+
+    @contextmanager
+    def table(
+        self, name: str, header: Sequence[str]
+    ) -> Iterator[Callable[[Iterable[object]], object]]:
+        """Yield `add_row` for `name.csv`. Each row is flushed, so a killed run keeps its rows."""
+        with (self.path / f"{name}.csv").open("w", 1, encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(map(spreadsheet_cell, header))
+            yield lambda row: writer.writerow(map(spreadsheet_cell, row))
+
+    def write_table(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """Write `name.csv` from rows that share their keys."""
+        with self.table(name, list(rows[0]) if rows else []) as add_row:
+            for row in rows:
+                add_row(row.values())

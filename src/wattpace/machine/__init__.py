@@ -1,0 +1,1 @@
+"""Topology, sensors, knobs and the restore journal. Nothing else touches hardware."""

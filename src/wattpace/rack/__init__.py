@@ -1,0 +1,1 @@
+"""The sprinting game: workloads, mechanisms, privacy, learners, solvers, simulator."""

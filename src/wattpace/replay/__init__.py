@@ -1,0 +1,1 @@
+"""Recorded and modelled servers that offer what a real machine offers, and their scoring."""

@@ -1,0 +1,1 @@
+"""Turn a results folder into one self-contained HTML page."""

@@ -1,0 +1,1 @@
+"""Safe online optimisation over any discrete knobs. No I/O, no hardware."""

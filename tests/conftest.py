@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of other people's recordings and captures, which the project does not ship."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("WATTPACE_REFERENCE_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("set WATTPACE_REFERENCE_DATA to run the tests on published data")
+    return folder
+
+
+@pytest.fixture
+def wattpace(tmp_path):
+    """Run the real command line in a scratch folder, and return the finished process."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "wattpace", *map(str, arguments)]
+        defaults = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 300}
+        return subprocess.run(command, check=False, **defaults | options)
+
+    return run
