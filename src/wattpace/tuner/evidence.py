@@ -1,0 +1,74 @@
+"""What the latest readings show to be safe, without any model that could be wrong."""
+
+from collections import defaultdict, deque
+from statistics import fmean
+from typing import NamedTuple
+
+from wattpace.tuner.policy import Problem
+
+_READINGS_KEPT = 120
+_READINGS_TO_SHOW_SAFETY = 3
+_START_UP_READINGS = 15  # a job that is still starting draws less than it will
+_CLEARLY_LOWER = 0.9
+
+
+class _Reading(NamedTuple):
+    index: int
+    objective: float | None
+    safety: float
+
+
+class Evidence:
+    """The tuner's fallback for when the policy or the sensor cannot be trusted."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._cap_at_start = problem.cap
+        self._readings: deque[_Reading] = deque(maxlen=_READINGS_KEPT)
+        self._count = 0
+        self.start_proved_unsafe = False
+
+    def add(self, index: int, objective: float | None, safety: float) -> None:
+        """Record one valid reading."""
+        self._readings.append(_Reading(index, objective, safety))
+        self._count += 1
+        if index == self._problem.start and safety >= max(self._problem.cap, self._cap_at_start):
+            self.start_proved_unsafe = True
+
+    def violations(self) -> list[_Reading]:
+        """The unbroken run of readings at or over the cap that ends with the latest, newest first."""
+        run = []
+        for reading in reversed(self._readings):
+            if reading.safety < self._problem.cap:
+                break
+            run.append(reading)
+        return run
+
+    def safest(self) -> int:
+        """The knobs' safest values, unless another setting has just read clearly lower."""
+        floor = self._problem.space.floor
+        latest = {reading.index: reading.safety for reading in reversed(self.violations())}
+        if floor not in latest:
+            return floor
+        lowest = min(latest, key=latest.__getitem__)
+        return lowest if latest[lowest] < _CLEARLY_LOWER * latest[floor] else floor
+
+    def best_shown_safe(self) -> int:
+        """The best setting that has stayed under the cap since the last violation anywhere."""
+        cap = self._problem.cap
+        after_start_up = list(self._readings)[min(_START_UP_READINGS - self._count, 0) :]
+        broke_cap = {reading.index for reading in self._readings if reading.safety >= cap}
+        objectives: dict[int, list[float | None]] = defaultdict(list)
+        for reading in reversed(after_start_up if self._count > _START_UP_READINGS else []):
+            if reading.safety >= cap:
+                break
+            objectives[reading.index].append(reading.objective)
+        shown = {
+            index: fmean([value for value in values if value is not None] or [-float("inf")])
+            for index, values in objectives.items()
+            if len(values) >= _READINGS_TO_SHOW_SAFETY and index not in broke_cap
+        }
+        if shown:
+            return max(shown, key=shown.__getitem__)
+        start_stands = cap >= self._cap_at_start and not self.start_proved_unsafe
+        return self._problem.start if start_stands and not self.violations() else self.safest()

@@ -1,0 +1,202 @@
+"""The public ask-and-tell face of every policy."""
+
+import hashlib
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wattpace.errors import InputError
+from wattpace.tuner.evidence import Evidence
+from wattpace.tuner.policy import Policy, Problem, Static
+from wattpace.tuner.space import Setting, Space
+from wattpace.tuner.status import Status
+from wattpace.tuner.thesis import BayesianOptimisation, Scope, ScopeWithoutLocality, StageOpt
+
+MEMORY_FORMAT = 1
+DEFAULT_POLICY = "scope"
+POLICIES: dict[str, Callable[..., Policy]] = {
+    "scope": Scope,
+    "scope-no": ScopeWithoutLocality,
+    "stageopt": StageOpt,
+    "bo": BayesianOptimisation,
+    "static": Static,
+}
+_VIOLATIONS_BEFORE_STEPPING_IN = 4
+
+
+class Tuner:
+    """Finds the setting with the highest objective whose safety reading stays below a cap.
+
+    Args:
+        knobs: Each knob's values, safest first.
+        cap: A safety reading must stay below this.
+        start: A setting known to be safe. Default: each knob's first value.
+        allowed: The settings that exist, where not every combination does.
+        policy: A name in `POLICIES`, or a subclass of `Policy`.
+        seed: The same seed and readings give the same settings.
+        memory: What an earlier tuner's `memory()` returned.
+        **options: The policy's own, such as `risk` or `gamma`. None means its default.
+    """
+
+    def __init__(
+        self,
+        knobs: Mapping[str, Iterable[Any]] | Space,
+        cap: float,
+        *,
+        start: Mapping[str, Any] | None = None,
+        allowed: Sequence[Mapping[str, Any]] | None = None,
+        policy: str | Callable[..., Policy] | None = None,
+        seed: int = 0,
+        memory: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(knobs, Space) and allowed is not None:
+            raise InputError("a Space holds its own allowed settings: leave `allowed` out")
+        self.space = knobs if isinstance(knobs, Space) else Space(knobs, allowed)
+        first = self.space.floor if start is None else self.space.index(start, "start")
+        name, build = _resolve_policy(policy, options)
+        self._identity = {"policy": name, "knobs": _fingerprint(self.space)}
+        self._problem = Problem(
+            self.space, first, _checked_cap(cap), np.random.default_rng(seed), self._recall(memory)
+        )
+        self.policy = build(self._problem)
+        self._evidence = Evidence(self._problem)
+        self._asked = self._next = first
+        self._has_reading = True
+        self._policy_failed = False
+        self._decide()
+
+    def ask(self) -> Setting:
+        """The setting to run now. It stays the same until the next `tell` or change of cap."""
+        self._asked = self._next
+        return self.space.setting(self._asked)
+
+    def tell(self, objective: float | None = None, safety: float | None = None) -> None:
+        """Report one measurement at the setting last asked for. A higher objective is better.
+
+        A safety reading that is None, NaN, infinite or negative never counts as safe.
+        """
+        objective = _finite_or_none(objective, "objective")
+        safety = _finite_or_none(safety, "safety")
+        self._has_reading = safety is not None and safety >= 0
+        if safety is not None and self._has_reading:
+            self._evidence.add(self._asked, objective, safety)
+            self._decide(partial(self.policy.observe, self._asked, objective, safety))
+        else:
+            self._decide()
+
+    @property
+    def cap(self) -> float:
+        """The cap. Setting it keeps what was learned, and the next `ask` heeds it."""
+        return self._problem.cap
+
+    @cap.setter
+    def cap(self, cap: float) -> None:
+        if cap != self._problem.cap:
+            self._problem.cap = _checked_cap(cap)
+            self._decide()
+
+    @property
+    def status(self) -> Status:
+        """Whether all is well, or which designed outcome applies."""
+        if self._policy_failed:
+            return Status.POLICY_FAILED
+        if not self._has_reading:
+            return Status.NO_READING
+        if any(reading.index == self.space.floor for reading in self._evidence.violations()):
+            return Status.CAP_UNMET
+        if self._evidence.start_proved_unsafe:
+            return Status.START_UNSAFE
+        return Status.OK if self.policy.expects_safety else Status.NO_SAFE_CANDIDATE
+
+    def safe_setting(self) -> Setting:
+        """The best setting that readings show to be safe, or else the safest known."""
+        return self.space.setting(self._evidence.best_shown_safe())
+
+    def memory(self) -> dict[str, Any]:
+        """What was learned, in JSON types, for a later tuner's `memory` argument."""
+        learned = {} if self._policy_failed else self.policy.memory()
+        return {"format": MEMORY_FORMAT, **self._identity, "learned": learned}
+
+    def _recall(self, memory: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        if memory is None:
+            return None
+        if not isinstance(memory, Mapping) or not isinstance(memory.get("learned"), Mapping):
+            raise InputError("memory is not what Tuner.memory() returned: pass that, or None")
+        if memory.get("format") != MEMORY_FORMAT:
+            raise InputError(f"memory has format {memory.get('format')!r}: upgrade wattpace")
+        applies = all(memory.get(key) == value for key, value in self._identity.items())
+        return (memory["learned"] or None) if applies else None
+
+    def _decide(self, learn: Callable[[], None] = lambda: None) -> None:
+        if self._policy_failed or not self._has_reading:
+            self._next = self._evidence.best_shown_safe()
+            return
+        try:
+            learn()
+            self._next = operator.index(self.policy.choose())
+            if not 0 <= self._next < len(self.space):
+                raise IndexError(f"the policy chose setting {self._next} of {len(self.space)}")
+        except Exception:
+            self._policy_failed = True
+            self._next = self._evidence.best_shown_safe()
+            raise
+        if self.policy.heeds_cap and self._must_step_in():
+            self._next = self._evidence.safest()
+
+    def _must_step_in(self) -> bool:
+        violations = self._evidence.violations()
+        if len(violations) >= _VIOLATIONS_BEFORE_STEPPING_IN:
+            return True
+        start_is_unsafe = self._evidence.start_proved_unsafe
+        return any(
+            reading.index == self.space.floor
+            or (start_is_unsafe and reading.index == self._problem.start)
+            for reading in violations
+        )
+
+
+def _resolve_policy(
+    policy: str | Callable[..., Policy] | None, options: Mapping[str, Any]
+) -> tuple[str, Callable[[Problem], Policy]]:
+    if callable(policy):
+        name, build = getattr(policy, "__qualname__", "custom"), policy
+    else:
+        name = DEFAULT_POLICY if policy is None else policy
+        if name not in POLICIES:
+            raise InputError(f"policy is {name!r}: choose one of {', '.join(POLICIES)}")
+        build = POLICIES[name]
+    given = {option: value for option, value in options.items() if value is not None}
+    try:
+        inspect.signature(build).bind(None, **given)
+    except TypeError as error:
+        raise InputError(f"policy {name!r} cannot take these options: {error}") from None
+    return name, partial(build, **given)
+
+
+def _fingerprint(space: Space) -> str:
+    """Tells memory of other knobs or values, whose lessons would be misread, from its own."""
+    described = [
+        (name, [str(value) for value in values] if (numbers == range(len(numbers))).all() else 0)
+        for (name, values), numbers in zip(space.knobs.items(), space.numbers, strict=True)
+    ]
+    return hashlib.sha256(repr(described).encode() + np.concatenate(space.numbers).data).hexdigest()
+
+
+def _checked_cap(cap: float) -> float:
+    checked = _finite_or_none(cap, "cap")
+    if checked is None or checked <= 0:
+        raise InputError(f"cap is {cap!r}: give a finite number above zero")
+    return checked
+
+
+def _finite_or_none(value: float | None, place: str) -> float | None:
+    try:
+        return float(value) if value is not None and math.isfinite(value) else None
+    except (TypeError, OverflowError):
+        raise InputError(f"{place} is {value!r}: give a number") from None
