@@ -1,0 +1,218 @@
+"""The sprinting game's dynamics, which every policy and the PettingZoo environment play.
+
+A round: the caller fills `game.wants` from `game.signal` and `game.active`, and calls
+`play_round`. That fills `game.sprinted` and `game.reward`, and moves everything to the next round.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wattpace.rack.kernels import kernel, new_key, random_bits, uniform
+from wattpace.rack.scenario import Scenario
+from wattpace.rack.tables import COOLING_BITS, SHARE_BITS, build_tables
+
+BYTES_PER_SERVER = 23
+_MOVE_BITS = 64 - COOLING_BITS
+
+RACK = np.dtype(
+    [
+        ("round", np.int64),  # the round about to be played, from 0
+        ("recovering", np.bool_),  # whether that round is in recovery
+        ("since_recovery", np.int64),  # 0 in the first round of the run, or after a recovery
+        ("open_rounds", np.int64),  # this epoch's rounds outside recovery
+        ("emergencies", np.float64),  # this epoch's trips, or their summed chances if only taxed
+        ("trips", np.bool_),
+        ("safe_fraction", np.float64),
+        ("trip_fraction", np.float64),
+        ("stay_in_recovery", np.float64),
+        ("server_key", np.int64),
+        ("breaker_key", np.int64),
+    ],
+    align=True,
+)
+
+
+class Game(NamedTuple):
+    """The state of a rack. The first seven arrays have one entry a server, kind after kind."""
+
+    signal: NDArray[np.float32]  # the gain of a sprint now, or the queue length that is seen
+    active: NDArray[np.bool_]  # neither cooling nor in recovery
+    wants: NDArray[np.bool_]  # the policy's decisions, which count only where `active`
+    sprinted: NDArray[np.bool_]  # in the last round
+    reward: NDArray[np.float32]  # the last round's gain before tax: at most 0 for a queue
+    sprints: NDArray[np.int32]  # this epoch's
+    state: NDArray[np.int64]  # the chain's state, the place in the trace, or the queue's length
+    rack: NDArray[Any]  # one record of RACK
+    totals: NDArray[np.float64]  # each kind's summed reward this epoch
+    kinds: NDArray[Any]
+    moves: NDArray[Any]
+    gains: NDArray[np.float32]
+
+
+def new_game(scenario: Scenario, rng: np.random.Generator) -> Game:
+    """A rack at its first round, with every server cooling."""
+    types = (np.float32, np.bool_, np.bool_, np.bool_, np.float32, np.int32, np.int64)
+    arrays: list[Any] = [np.zeros(scenario.servers, dtype) for dtype in types]
+    arrays += [np.zeros(1, RACK), np.zeros(len(scenario.tenants)), None, None, None]
+    game = with_rules(Game(*arrays), scenario)
+    game.rack["server_key"], game.rack["breaker_key"] = new_key(rng), new_key(rng)
+    for kind in game.kinds[game.kinds["states"] > 0]:
+        servers = slice(kind["first"], kind["stop"])
+        game.state[servers] = rng.integers(kind["states"], size=kind["stop"] - kind["first"])
+        game.signal[servers] = game.gains[kind["first_gain"] + game.state[servers]]
+    return game
+
+
+def with_rules(game: Game, scenario: Scenario) -> Game:
+    """The same servers as they stand, under this scenario's rates and breaker."""
+    game.rack["trips"] = scenario.emergencies == "trip"
+    for name, value in scenario.breaker:
+        game.rack[name] = value
+    kinds, moves, gains = build_tables(scenario.tenants)
+    return game._replace(kinds=kinds, moves=moves, gains=gains)
+
+
+def reset_counts(game: Game) -> None:
+    """Start a new epoch's counts."""
+    game.sprints[:] = 0
+    game.totals[:] = 0
+    game.rack["open_rounds"] = game.rack["emergencies"] = 0
+
+
+def trip_chance(fraction: Any, safe_fraction: float, trip_fraction: float) -> Any:
+    """The breaker's curve: the chance of an emergency when this fraction of servers sprints."""
+    rise = (fraction - safe_fraction) / (trip_fraction - safe_fraction)
+    return np.minimum(np.maximum(rise, 0.0), 1.0)
+
+
+_trip_chance = kernel()(trip_chance)
+
+
+@kernel()
+def play_round(game: Game) -> None:
+    """Play one round on the decisions in `game.wants`."""
+    rack = game.rack[0]
+    servers = len(game.state)
+    sprinters = 0
+    for index in range(len(game.kinds)):
+        kind = game.kinds[index]
+        own = slice(kind["first"], kind["stop"])
+        signal, wants, sprinted = game.signal[own], game.wants[own], game.sprinted[own]
+        state, reward, active = game.state[own], game.reward[own], game.active[own]
+        if not np.isnan(kind["threshold"]):
+            threshold = kind["threshold"]
+            for server in range(len(wants)):
+                wants[server] = signal[server] >= threshold
+        draws = rack["server_key"], rack["round"] * servers + kind["first"]
+        sprinters += _sprint(
+            kind["stay_cooling"], draws, wants, active, sprinted, game.sprints[own]
+        )
+        moves = game.moves[kind["first_move"] :]
+        if kind["states"]:
+            gains = game.gains[kind["first_gain"] :]
+            _advance_chains(
+                moves, kind["row_length"], gains, draws, sprinted, state, signal, reward
+            )
+        else:
+            _advance_queues(moves, kind, draws, sprinted, state, signal, reward)
+        game.totals[index] += _total(reward)
+    if _advance_breaker(rack, sprinters / servers):
+        for server in range(servers):
+            game.active[server] = False
+
+
+@kernel()
+def _sprint(
+    stay_cooling: int,
+    draws: tuple[int, int],
+    wants: NDArray[np.bool_],
+    active: NDArray[np.bool_],
+    sprinted: NDArray[np.bool_],
+    sprints: NDArray[np.int32],
+) -> int:
+    sprinters = 0
+    for server in range(len(wants)):
+        bits = random_bits(draws[0], draws[1] + server)
+        cooled = np.int64(bits >> np.uint64(_MOVE_BITS)) >= stay_cooling
+        sprint = active[server] & wants[server]
+        active[server] = (active[server] | cooled) & ~sprint
+        sprinted[server] = sprint
+        sprints[server] += sprint
+        sprinters += int(sprint)
+    return sprinters
+
+
+@kernel()
+def _draw_move(moves: NDArray[Any], row: int, row_length: int, bits: np.uint64) -> int:
+    mask = np.uint64(2**_MOVE_BITS - 1)
+    scaled = (bits & mask) * np.uint64(row_length)
+    move = moves[np.uint64(row * row_length) + (scaled >> np.uint64(_MOVE_BITS))]
+    kept = (scaled & mask) >> np.uint64(_MOVE_BITS - SHARE_BITS) < move["share"]
+    # Arithmetic, because a branch on a coin toss is mispredicted half the time.
+    return int(move["alias"] + kept * (move["outcome"] - move["alias"]))
+
+
+@kernel()
+def _advance_chains(
+    moves: NDArray[Any],
+    row_length: int,
+    gains: NDArray[np.float32],
+    draws: tuple[int, int],
+    sprinted: NDArray[np.bool_],
+    state: NDArray[np.int64],
+    signal: NDArray[np.float32],
+    reward: NDArray[np.float32],
+) -> None:
+    for server in range(len(state)):
+        reward[server] = signal[server] * np.float32(sprinted[server])
+    for server in range(len(state)):
+        bits = random_bits(draws[0], draws[1] + server)
+        state[server] = _draw_move(moves, state[server], row_length, bits)
+        signal[server] = gains[np.uint64(state[server])]
+
+
+@kernel()
+def _advance_queues(
+    moves: NDArray[Any],
+    kind: Any,
+    draws: tuple[int, int],
+    sprinted: NDArray[np.bool_],
+    length: NDArray[np.int64],
+    signal: NDArray[np.float32],
+    reward: NDArray[np.float32],
+) -> None:
+    row_length, longest_seen, cost = kind["row_length"], kind["longest_seen"], kind["cost"]
+    for server in range(len(length)):
+        bits = random_bits(draws[0], draws[1] + server)
+        length[server] += _draw_move(moves, int(sprinted[server]), row_length, bits)
+    for server in range(len(length)):
+        length[server] = max(length[server], 0)
+        signal[server] = min(length[server], longest_seen)
+        reward[server] = -cost * length[server]
+
+
+@kernel(fastmath=True)
+def _total(values: NDArray[np.float32]) -> float:
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    return total
+
+
+@kernel()
+def _advance_breaker(rack: Any, fraction: float) -> bool:
+    """End the round. Returns whether every server must start the next one unable to sprint."""
+    toss = uniform(rack["breaker_key"], rack["round"])
+    rack["round"] += 1
+    if rack["recovering"]:
+        rack["recovering"] = toss < rack["stay_in_recovery"]
+        return True
+    chance = _trip_chance(fraction, rack["safe_fraction"], rack["trip_fraction"])
+    tripped: bool = rack["trips"] and toss < chance
+    rack["open_rounds"] += 1
+    rack["emergencies"] += 1.0 * tripped if rack["trips"] else chance
+    rack["recovering"] = tripped
+    rack["since_recovery"] = 0 if tripped else rack["since_recovery"] + 1
+    return tripped
