@@ -1,0 +1,57 @@
+"""What the coordinator publishes each epoch, and all that a tenant can work out from it."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+Amount = TypeVar("Amount", float, NDArray[Any])
+
+# After a pause most servers are cool and would sprint at once, so turns widen over these rounds.
+_RAMP_ROUNDS = 16
+
+
+def turn(
+    round: int, calm: int, seats: int, safe_seats: int, open_since: int | None
+) -> tuple[int, int]:
+    """The first seat on turn and the number on turn, which wrap round the rack."""
+    ramp = 0 if open_since is None else max(min(calm, round - open_since, _RAMP_ROUNDS), 0)
+    return round * safe_seats % seats, safe_seats + (seats - safe_seats) * ramp // _RAMP_ROUNDS
+
+
+@dataclass(frozen=True)
+class Bulletin:
+    """The terms of one epoch, and the figures of the one before it. Money is in units of gain."""
+
+    epoch: int
+    first_round: int
+    price: float
+    """Of one sprint."""
+    fine: float
+    """Charged on top of the price for a sprint out of turn."""
+    seats: int
+    """The rack's servers sit at seats 0 to `seats` − 1."""
+    safe_seats: int
+    """How many servers can sprint at once at no risk."""
+    open_since: int | None
+    """The round in which turns began to widen to the whole rack; None while they are kept."""
+    fraction: float | None = None
+    """The noised fraction of servers that sprinted in the epoch before, if one was published."""
+    filtered_fraction: float | None = None
+    rebate: float = 0.0
+    """Paid to each server for the epoch before."""
+
+    def on_turn(self, seat: int, round: int, calm: int) -> bool:
+        """Whether a seat may sprint unfined.
+
+        `round` counts from the first epoch's start, and `calm` from the latest recovery's end.
+        """
+        first, width = turn(round, calm, self.seats, self.safe_seats, self.open_since)
+        return (seat - first) % self.seats < width
+
+    def charge(
+        self, following: "Bulletin", sprints: Amount, out_of_turn: Amount, servers: int = 1
+    ) -> Amount:
+        """What a tenant owes for this epoch, given the next bulletin. Below 0, it is paid."""
+        owed: Amount = self.price * sprints + self.fine * out_of_turn
+        return owed - following.rebate * servers

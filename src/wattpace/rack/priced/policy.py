@@ -1,0 +1,119 @@
+"""The mechanism and a learner for each server, as the simulator's policy `priced`."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wattpace.rack.game import Game, play_round
+from wattpace.rack.kernels import kernel, new_key
+from wattpace.rack.policy import Metered, Policy, Settlement
+from wattpace.rack.priced import privacy
+from wattpace.rack.priced.bulletin import turn
+from wattpace.rack.priced.learner import STATE_SIZE, decide, first_states
+from wattpace.rack.priced.mechanism import Mechanism, Terms
+from wattpace.rack.scenario import Breaker, Scenario
+from wattpace.rack.workloads import Queue
+
+_turn = kernel()(turn)
+_NEVER = 2**62
+
+
+class Priced(Policy):
+    """Server `i` sits at seat `i`, and decides as `Learner(seed=first_seed + i)` would."""
+
+    bytes_per_server = 8 * STATE_SIZE + 48
+
+    def __init__(self, scenario: Scenario, rng: np.random.Generator) -> None:
+        budget, rounds = scenario.privacy, scenario.rounds_per_epoch
+        sensitivity = privacy.sensitivity(rounds, budget.servers_per_tenant)
+        scale = privacy.noise_scale(
+            budget.epsilon, budget.delta, scenario.window_epochs, sensitivity
+        )
+        terms = Terms(
+            servers=scenario.servers,
+            noise_scale=scale,
+            rounds_per_epoch=rounds,
+            tolerance=scenario.tolerance,
+            **_limits(scenario.breaker, scenario.servers),
+        )
+        self.mechanism = Mechanism(terms.replace(fine=scenario.fine or terms.fine))
+        self.first_seed = new_key(rng)
+        self.sigma = terms.sigma
+        self._rng, self._noise_scale = rng, scale
+        self._trips = scenario.emergencies == "trip"
+        self._states = first_states(self.first_seed, scenario.servers)
+        self._out_of_turn = np.zeros(scenario.servers, np.int32)
+        self._stay_cooling = np.array([kind.stay_cooling for kind in scenario.tenants])
+        workloads = [kind.workload for kind in scenario.tenants]
+        self._wait_costs = np.array([w.cost if isinstance(w, Queue) else 0.0 for w in workloads])
+
+    def play(self, game: Game, rounds: int) -> None:
+        bulletin = self.mechanism.bulletin
+        open_since = _NEVER if bulletin.open_since is None else bulletin.open_since
+        terms = bulletin.price, bulletin.safe_seats, open_since
+        kinds = self._stay_cooling, self._wait_costs
+        _play(game, rounds, terms, kinds, self._states, self._out_of_turn)
+
+    def draw_noise(self) -> float:
+        """The noise on the count of the epoch that is ending."""
+        return self._rng.normal(scale=self._noise_scale)
+
+    def settle(self, metered: Metered) -> Settlement:
+        closing, next_terms = self.mechanism.bulletin, None
+        if metered.next_breaker is not metered.breaker:
+            next_terms = self.mechanism.terms.replace(
+                **_limits(metered.next_breaker, closing.seats)
+            )
+        following = self.mechanism.close_epoch(
+            privacy.clipped_count(metered.sprints, metered.rounds) + self.draw_noise(),
+            metered.open_rounds,
+            # Where emergencies are only taxed, nobody feels one, and their chance is private.
+            int(metered.emergencies) if self._trips else 0,
+            next_terms,
+        )
+        charges = closing.charge(following, metered.sprints, self._out_of_turn)
+        self._out_of_turn[:] = 0
+        figures = {"price": closing.price, "by_turns": float(closing.open_since is None)}
+        published = math.nan if following.fraction is None else following.fraction
+        return Settlement(charges, published, figures)
+
+
+def _limits(breaker: Breaker, servers: int) -> dict[str, float]:
+    return {
+        "n_min": breaker.safe_fraction * servers,
+        "n_max": breaker.trip_fraction * servers,
+        "recovery_rounds": 1 / (1 - breaker.stay_in_recovery),
+    }
+
+
+@kernel()
+def _play(
+    game: Game,
+    rounds: int,
+    terms: tuple[float, int, int],
+    kinds: tuple[NDArray[np.float64], NDArray[np.float64]],
+    states: NDArray[np.float64],
+    out_of_turn: NDArray[np.int32],
+) -> None:
+    price, safe_seats, open_since = terms
+    rack, seats = game.rack[0], len(states)
+    signal, active, wants, sprinted = game.signal, game.active, game.wants, game.sprinted
+    on_turn = np.empty(seats, np.bool_)
+    for _ in range(rounds):
+        if rack["recovering"]:
+            play_round(game)
+            continue
+        first, width = _turn(rack["round"], rack["since_recovery"], seats, safe_seats, open_since)
+        for seat in range(seats):
+            on_turn[seat] = (first <= seat < first + width) | (seat + seats < first + width)
+        for index in range(len(game.kinds)):
+            stay, cost = kinds[0][index], kinds[1][index]
+            for seat in range(game.kinds[index]["first"], game.kinds[index]["stop"]):
+                seen = np.float64(signal[seat])
+                wants[seat] = decide(
+                    states[seat], seen, active[seat], on_turn[seat], price, stay, cost
+                )
+        play_round(game)
+        for seat in range(seats):
+            out_of_turn[seat] += sprinted[seat] & ~on_turn[seat]
