@@ -1,0 +1,66 @@
+"""The thesis's protocol (section 5.4): which cases are run, and how their scores are summed up."""
+
+import math
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+
+import numpy as np
+
+from wattpace.errors import InputError
+from wattpace.replay.scoring import Case, Score, mean_or_nan
+from wattpace.replay.trace import Trace
+from wattpace.units import parse_watts
+
+THESIS_CAPS = ("p40", "p50", "p60", "p70", "p80")
+STARTS_OF_EACH_KIND = 5
+_FAST_PERCENTILE, _SLOW_PERCENTILE = 35, 65
+_Z_95 = 1.96
+
+
+def cap_watts(trace: Trace, cap: str | float) -> float:
+    """Watts from `70W`, or from `p60`: that percentile of the settings' peak powers."""
+    percentile = re.fullmatch(r"[pP](\d+(?:\.\d+)?)", str(cap).strip())
+    if percentile is None:
+        return parse_watts(cap, "the cap")
+    if float(percentile[1]) > 100:
+        raise InputError(f"the cap is {cap!r}: give a percentile from p1 to p100")
+    return float(np.percentile(trace.peaks_w, float(percentile[1])))
+
+
+def protocol_cases(
+    traces: Iterable[Trace],
+    caps: Sequence[str | float] = THESIS_CAPS,
+    starts_of_each_kind: int = STARTS_OF_EACH_KIND,
+    seed: int = 0,
+) -> list[Case]:
+    """For each job and cap, some fast and as many slow starts among the safe settings."""
+    cases = []
+    for trace in traces:
+        for cap in caps:
+            cap_w = cap_watts(trace, cap)
+            trace.fastest_under(cap_w)  # refuses a cap that nothing meets
+            # Seeded by the data, so a job's cases do not depend on its name or its neighbours.
+            rng = np.random.default_rng([seed, zlib.crc32(trace.peaks_w), round(cap_w * 1e3)])
+            safe = np.flatnonzero(trace.peaks_w < cap_w)
+            times_s = trace.lengths_s[safe]
+            fast_s, slow_s = np.percentile(times_s, [_FAST_PERCENTILE, _SLOW_PERCENTILE])
+            for pool in (safe[times_s <= fast_s], safe[times_s >= slow_s]):
+                starts = rng.choice(pool, starts_of_each_kind, len(pool) < starts_of_each_kind)
+                cases += [Case(trace, cap_w, int(i), int(rng.integers(2**31))) for i in starts]
+    return cases
+
+
+def summarise(scores: Sequence[Score]) -> dict[str, float]:
+    """Each metric's mean over the runs that have it, and the main ones' 95% half-widths."""
+    summary: dict[str, float] = {"runs": len(scores)}
+    for metric in (field.name for field in fields(Score)):
+        values = np.array([getattr(score, metric) for score in scores])
+        summary[metric] = mean_or_nan(values[~np.isnan(values)])
+        if metric in ("speedup", "over_oracle", "violation_pct"):
+            spread = values.std(ddof=1) if len(values) > 1 else math.nan
+            summary[f"{metric}_ci95"] = float(_Z_95 * spread / math.sqrt(len(values)))
+    if math.isnan(summary["violation_magnitude"]):
+        summary["violation_magnitude"] = 0.0  # equation 5.3
+    return summary

@@ -1,0 +1,123 @@
+"""One replayed run and its score, by the metrics of the SCOPE thesis (section 5.5)."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wattpace.errors import InputError
+from wattpace.governor.loop import Step, govern
+from wattpace.replay.baselines import ModelledRapl, Offline, Oracle
+from wattpace.replay.server import ReplayedServer
+from wattpace.replay.trace import Trace
+from wattpace.tuner import POLICIES, Policy, Tuner
+
+REPLAY_POLICIES: dict[str, Callable[..., Policy]] = {
+    **POLICIES,
+    "offline": Offline,
+    "rapl": ModelledRapl,
+    "oracle": Oracle,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A job, a cap, a safe start, and the seed of the run's noise."""
+
+    trace: Trace
+    cap_w: float
+    start: int
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Score:
+    """A run's metrics. One that does not apply to the run is NaN."""
+
+    time_s: float
+    speedup: float
+    over_oracle: float
+    violation_pct: float
+    violation_magnitude: float
+    coverage_pct: float
+    poc_pct: float
+    avm: float
+    decision_ms: float
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    score: Score
+    steps: list[Step] = field(repr=False)
+    tuner: Tuner
+
+
+def policy_options(policy: str | Callable[..., Policy]) -> set[str]:
+    """The names of the options that a policy takes."""
+    return set(list(inspect.signature(_policy_class(policy)).parameters)[1:])
+
+
+def _policy_class(policy: str | Callable[..., Policy]) -> Callable[..., Policy]:
+    if callable(policy):
+        return policy
+    if policy not in REPLAY_POLICIES:
+        raise InputError(f"policy is {policy!r}: choose one of {', '.join(REPLAY_POLICIES)}")
+    return REPLAY_POLICIES[policy]
+
+
+def replay(
+    case: Case,
+    policy: str | Callable[..., Policy],
+    memory: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Run:
+    """Run one policy on one case, through the same loop as a live run."""
+    trace = case.trace
+    if "trace" in policy_options(policy):
+        options["trace"] = trace
+    tuner = Tuner(
+        trace.space,
+        case.cap_w,
+        start=trace.space.setting(case.start),
+        policy=policy if policy in POLICIES else _policy_class(policy),
+        seed=case.seed,
+        memory=memory,
+        **options,
+    )
+    server = ReplayedServer(trace, np.random.default_rng([case.seed, memory is not None]))
+    steps = []
+    for step in govern(server, tuner):
+        if step.fault is not None:
+            raise step.fault
+        steps.append(step)
+    return Run(_score(case, steps, np.array(server.true_watts), tuner), steps, tuner)
+
+
+def _score(case: Case, steps: list[Step], watts: np.ndarray[Any, Any], tuner: Tuner) -> Score:
+    trace, cap_w = case.trace, case.cap_w
+    durations_s = np.array([step.reading.duration_s for step in steps])
+    time_s = float(durations_s.sum())
+    over = watts >= cap_w
+    safe_set = tuner.policy.safe_set()
+    peaks_w = trace.peaks_w[[] if safe_set is None else safe_set]
+    return Score(
+        time_s=time_s,
+        speedup=float(trace.lengths_s[case.start] / time_s),
+        over_oracle=float(time_s / trace.lengths_s[trace.fastest_under(cap_w)]),
+        violation_pct=float(100 * durations_s[over].sum() / time_s),
+        violation_magnitude=mean_or_nan(watts[over]) / cap_w,
+        coverage_pct=100 * mean_or_nan(peaks_w < cap_w),
+        poc_pct=math.nan if safe_set is None else 100 * len(safe_set) / len(trace.space),
+        avm=mean_or_nan(peaks_w[peaks_w >= cap_w]) / cap_w,
+        decision_ms=1e3 * float(np.mean([step.decision_s for step in steps])),
+    )
+
+
+def mean_or_nan(values: np.ndarray[Any, Any]) -> float:
+    """The mean, which is NaN for no values."""
+    return float(values.mean()) if len(values) else math.nan
