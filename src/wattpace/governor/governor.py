@@ -1,0 +1,140 @@
+"""Hold a set of processes under a cap: the tuner, the backstop and the safe setting together."""
+
+import math
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from wattpace.errors import MachineError
+from wattpace.governor.live import LiveServer, Tick
+from wattpace.governor.loop import govern
+from wattpace.machine.controls import Controls
+from wattpace.machine.journal import Notify
+from wattpace.machine.progress import ProgressMeter
+from wattpace.machine.sensors.base import Sensor
+from wattpace.machine.sensors.choice import first_reading
+from wattpace.tuner import Status, Tuner
+
+RAPL_POLICY = "rapl"
+_START_SHARE = 0.85  # of the watts between idle and the cap
+_RAPL_POLICY_AIM = 0.97  # a limit bounds an average, so readings scatter around it
+_NOTHING_TO_TURN = {"cpu_quota": [1.0]}
+
+
+@dataclass(frozen=True)
+class TunerOptions:
+    """What is passed on to the tuner."""
+
+    policy: str | None = None
+    seed: int = 0
+    memory: Mapping[str, Any] | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """The policy's own options, such as `risk`."""
+
+
+class Governor:
+    """Making one refuses a cap that cannot be met, and puts the knobs at a safe start.
+
+    `cap_w` may be set from any thread while `run` runs, and holds from the next interval.
+    An infinite cap only measures.
+    """
+
+    def __init__(
+        self,
+        controls: Controls,
+        sensor: Sensor,
+        cap_w: float,
+        options: TunerOptions,
+        notify: Notify,
+    ) -> None:
+        self.cap_w = self._cap_in_force_w = cap_w
+        self._controls, self._sensor, self._notify = controls, sensor, notify
+        self._rapl_only = options.policy == RAPL_POLICY
+        self.idle_w = self._measure_idle()
+        spare_w = _START_SHARE * (cap_w - self.idle_w)
+        start = controls.setting_within(spare_w / sensor.most_w_per_cpu)
+        self.tuner = Tuner(
+            controls.knobs or _NOTHING_TO_TURN,
+            min(cap_w, sys.float_info.max),
+            start=start or None,
+            policy=options.policy if controls.knobs else "static",
+            seed=options.seed,
+            memory=options.memory,
+            **(options.extra if controls.knobs else {}),
+        )
+        self.has_backstop = False
+        self._protect()
+        if self._rapl_only and not self.has_backstop:
+            raise MachineError(
+                "--policy rapl needs a RAPL limit that can be written: run under sudo on a whole "
+                "package (or with --exclusive), and see `wattpace doctor`"
+            )
+
+    def run(
+        self,
+        progress: ProgressMeter,
+        wait_until: Callable[[float], bool],
+        on_tick: Callable[[Tick, float, Status], None],
+        *,
+        interval_s: float = 1.0,
+        wide_s: float = 0.0,
+    ) -> None:
+        """Govern until `wait_until` gives False. `on_tick` also gets the cap and the status."""
+
+        def after_interval(tick: Tick) -> None:
+            on_tick(tick, self._cap_in_force_w, self.tuner.status)
+            if self._controls.backstop:
+                self._controls.backstop.observe(None if self._sensor.estimated else tick.watts)
+            if self.cap_w != self._cap_in_force_w:
+                self.tuner.cap = self._cap_in_force_w = self.cap_w
+                self._protect()
+                server.apply(self.tuner.ask())
+
+        server = LiveServer(
+            self._controls,
+            self._sensor,
+            progress,
+            interval_s=interval_s,
+            wait_until=wait_until,
+            on_tick=after_interval,
+            wide_s=wide_s,
+        )
+        for step in govern(server, self.tuner):
+            server.apply(self.tuner.ask())  # the loop does not see a cap that changed mid-reading
+            self._protect()
+            self._report(step.fault)
+
+    def _measure_idle(self) -> float:
+        self._controls.apply(self._controls.floor)
+        if self._controls.backstop:
+            self._controls.backstop.observe(None)
+        idle_w = first_reading(self._sensor, below_w=self.cap_w)
+        if idle_w >= self.cap_w:
+            estimated = " (estimated)" if self._sensor.estimated else ""
+            raise MachineError(
+                f"--cap is {self.cap_w:g}W, but {idle_w:.1f} W{estimated} is drawn before the job "
+                f"starts, with every knob at its lowest. The cap covers {self._sensor.covers}: "
+                "raise it, or stop what else is running"
+            )
+        if self._controls.backstop:
+            self._controls.backstop.observe(None if self._sensor.estimated else idle_w)
+        return idle_w
+
+    def _protect(self) -> None:
+        if math.isfinite(self._cap_in_force_w):
+            limit_w = self._cap_in_force_w * (_RAPL_POLICY_AIM if self._rapl_only else 1.0)
+            self._controls.leave_safe(self.tuner.safe_setting(), limit_w)
+            self.has_backstop = self._controls.limit(self.tuner.ask(), limit_w)
+
+    def _report(self, fault: Exception | None) -> None:
+        status = self.tuner.status
+        if status is Status.NO_READING:
+            self._notify(f"no reading from {self._sensor.name}, as {self._sensor.problem}")
+        elif status is Status.POLICY_FAILED:
+            self._notify(f"{status.message}: {fault!r}")
+        elif status is Status.CAP_UNMET and self._controls.knobs:
+            self._notify(
+                f"the cap of {self._cap_in_force_w:g} W cannot be met: it is broken even at the "
+                "safest setting, which is being held. Raise it, or stop what else draws power"
+            )

@@ -1,0 +1,63 @@
+"""What a live run measured: one row an interval, and the totals."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from wattpace.governor.live import Tick
+from wattpace.tuner import Setting, Status
+
+TABLE = "seconds"
+
+
+def header(knobs: Sequence[str]) -> list[str]:
+    """The table's columns."""
+    measured = ["watts", "cap_w", "over_cap", "energy_j", "work_per_s", "busy_cpus"]
+    return ["second", "duration_s", *knobs, *measured, "status"]
+
+
+class Record:
+    """Writes each interval's row and keeps the totals, in constant memory."""
+
+    def __init__(self, knobs: Sequence[str], add_row: Callable[[Iterable[object]], object]) -> None:
+        self._knobs, self._add_row = knobs, add_row
+        self._duration_s = self._metered_s = self._energy_j = self._cpu_time_s = 0.0
+        self._over_cap_s = self._worst_excess_w = 0.0
+        self._peak_w: float | None = None
+        self._status_s: dict[str, float] = defaultdict(float)
+        self._last_setting: Setting = {}
+
+    def add(self, tick: Tick, cap_w: float, status: Status) -> None:
+        """Take one interval."""
+        self._duration_s += tick.duration_s
+        self._cpu_time_s += (tick.busy_cpus or 0.0) * tick.duration_s
+        self._status_s[status.value] += tick.duration_s
+        self._last_setting = {name: tick.setting[name] for name in self._knobs}
+        over_cap = None
+        if tick.watts is not None:
+            self._metered_s += tick.duration_s
+            self._energy_j += tick.watts * tick.duration_s
+            self._peak_w = max(tick.watts, self._peak_w or 0.0)
+            over_cap = int(tick.watts >= cap_w)
+            self._over_cap_s += over_cap * tick.duration_s
+            self._worst_excess_w = max(self._worst_excess_w, tick.watts - cap_w)
+        figures = [tick.watts, cap_w, over_cap, self._energy_j, tick.work_per_s, tick.busy_cpus]
+        row = [tick.second, tick.duration_s, *self._last_setting.values(), *figures, status.value]
+        self._add_row(round(cell, 6) if isinstance(cell, float) else cell for cell in row)
+
+    def totals(self) -> dict[str, object]:
+        """The figures for the summary. Energy and rates cover the metered time only."""
+        metered_s = self._metered_s or math.nan
+        return {
+            "duration_s": self._duration_s,
+            "unmetered_s": self._duration_s - self._metered_s,
+            "energy_j": self._energy_j if self._metered_s else None,
+            "mean_w": self._energy_j / metered_s,
+            "peak_w": self._peak_w,
+            "over_cap_s": self._over_cap_s,
+            "violation_pct": 100 * self._over_cap_s / metered_s,
+            "worst_excess_w": self._worst_excess_w,
+            "mean_busy_cpus": self._cpu_time_s / (self._duration_s or math.nan),
+            "status_s": dict(self._status_s),
+            "last_setting": self._last_setting,
+        }

@@ -1,0 +1,74 @@
+"""Pass each signal meant for the job on to it exactly once, and wake the loop when it ends."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from wattpace.machine.guard import signals_blocked
+
+_RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_TIME_TO_REACH_THE_GROUP_S = 0.02
+
+
+class SignalRelay:
+    """The job shares our process group, so Ctrl-C and `kill -- -GROUP` reach it by themselves.
+
+    A signal does not say whom else it went to. A witness in the group, which blocks them all,
+    does: one that is pending there went to the whole group.
+    """
+
+    def __init__(self) -> None:
+        relayed = map(signal.Signals.__getitem__, _RELAYED)
+        # One that was ignored, as under nohup, stays ignored for the job too.
+        self.handled = [number for number in relayed if signal.getsignal(number) != signal.SIG_IGN]
+        self._undo = ExitStack()
+        self._wake_up, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._undo.callback(os.close, self._wake_up)
+        self._undo.callback(os.close, writer)
+        self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer))
+        for number in (*self.handled, signal.SIGCHLD):
+            self._undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        self._witness = self._start_witness()
+
+    @property
+    def witness_pid(self) -> int:
+        """A child of ours that is no part of the job."""
+        return self._witness.pid
+
+    def sleep(self, timeout_s: float, job_pid: int) -> None:
+        """Wait for the time or for a signal, which is passed on unless the job has it already."""
+        if not select.select([self._wake_up], [], [], max(timeout_s, 0))[0]:
+            return
+        received = [number for number in os.read(self._wake_up, 256) if number in self.handled]
+        if not received:
+            return
+        time.sleep(_TIME_TO_REACH_THE_GROUP_S)
+        sent_to_group = self._pending_at_witness()
+        with suppress(ProcessLookupError, PermissionError):
+            in_our_group = os.getpgid(job_pid) == os.getpgrp()
+            for number in received:
+                if not (in_our_group and sent_to_group >> (number - 1) & 1):
+                    os.kill(job_pid, number)
+        if sent_to_group:
+            self._witness.communicate()
+            self._witness = self._start_witness()
+
+    def close(self) -> None:
+        """Give the signals their earlier meaning."""
+        self._witness.communicate()
+        self._undo.close()
+
+    def _start_witness(self) -> "subprocess.Popen[bytes]":
+        with signals_blocked(signal.valid_signals()):
+            quiet = subprocess.DEVNULL
+            command = [shutil.which("cat", path=os.defpath) or "cat"]
+            return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+
+    def _pending_at_witness(self) -> int:
+        status = Path(f"/proc/{self._witness.pid}/status").read_text()
+        return int(status.partition("ShdPnd:")[2].split()[0], 16)

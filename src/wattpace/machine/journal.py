@@ -1,0 +1,206 @@
+"""The journal: what each knob held before wattpace wrote it, and what wattpace wrote last."""
+
+import math
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+from pathlib import Path
+
+from wattpace.errors import InputError, MachineError
+from wattpace.files.state import StateFolder
+from wattpace.machine import gpu, sysfs
+from wattpace.machine.knob import Writes
+from wattpace.machine.processes import Process, ProcessSet, pin
+
+Notify = Callable[[str], None]
+"""Takes one sentence for the user."""
+
+_CHECKED_PER_INTERVAL = 16
+_ROUNDING = 0.002  # hardware keeps limits and time windows in units of its own
+
+
+def boot_id() -> str | None:
+    """What tells this boot from every other."""
+    return sysfs.read("/proc/sys/kernel/random/boot_id")
+
+
+def read_target(target: str) -> str | None:
+    """A knob's value now, or None where it cannot be read."""
+    return gpu.read_control(target) if target.startswith(gpu.PREFIX) else sysfs.read(target)
+
+
+def write_target(target: str, value: str) -> None:
+    """Write one knob, or raise OSError."""
+    (gpu.write_control if target.startswith(gpu.PREFIX) else sysfs.write)(target, value)
+
+
+def _same(read: str, written: str) -> bool:
+    if read == written:
+        return True
+    numbers = read.isdigit() and written.isdigit()
+    return numbers and math.isclose(int(read), int(written), rel_tol=_ROUNDING)
+
+
+@dataclass
+class Found:
+    """How the machine was. It reaches the disk before the change that it would undo."""
+
+    boot_id: str | None
+    root: str
+    owner: Process
+    values: Writes = field(default_factory=dict)
+    cgroups: list[str] = field(default_factory=list)
+    controllers: dict[str, list[str]] = field(default_factory=dict)
+    """By v2 folder, the controllers that were enabled for our groups."""
+    cpus: list[int] = field(default_factory=list)
+    """The job's own affinity, where affinity is used as a knob."""
+    job: Process | None = None
+
+
+@dataclass
+class Latest:
+    """What changes during a run. It must survive a kill, but means nothing after a reboot."""
+
+    written: dict[str, list[str]] = field(default_factory=dict)
+    """By target, the value before our last write and the value written."""
+    safe_values: Writes = field(default_factory=dict)
+    safe_cpus: list[int] = field(default_factory=list)
+    is_lost: bool = False
+
+
+class Journal:
+    """The one way in which knobs are written."""
+
+    def __init__(
+        self, folder: StateFolder, name: str, found: Found, latest: Latest, notify: Notify
+    ) -> None:
+        self.folder, self.name, self.found, self.latest = folder, name, found, latest
+        self.notify = notify
+        self._given_up: set[str] = set()
+        self._to_check = cycle(found.values)
+
+    @classmethod
+    def begin(cls, folder: StateFolder, root: Path, notify: Notify) -> "Journal":
+        """A new journal, which has no file yet."""
+        found = Found(boot_id(), str(root), Process.of(os.getpid()))
+        return cls(folder, f"{os.getpid()}-{secrets.token_hex(4)}", found, Latest(), notify)
+
+    @classmethod
+    def load(cls, folder: StateFolder, name: str, notify: Notify) -> "Journal | None":
+        """The journal that a run left, or None if it has been cleared."""
+        saved = folder.read(f"{name}.json")
+        if saved is None:
+            return None
+        try:
+            del saved["format"]
+            saved["owner"] = Process(*saved["owner"])
+            saved["job"] = saved["job"] and Process(*saved["job"])
+            found = Found(**saved)
+            # A power cut can leave the unsynced half empty, but then the boot has changed too.
+            latest = folder.read(f"{name}.latest") if found.boot_id == boot_id() else None
+            fields = latest or {"format": None, "is_lost": True}
+            del fields["format"]
+            return cls(folder, name, found, Latest(**fields), notify)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{folder.path / name}.json is not a journal: delete it") from error
+
+    def save(self) -> None:
+        """Put `found` on the disk."""
+        self.folder.write(f"{self.name}.json", vars(self.found))
+
+    def track(self, targets: Iterable[str]) -> None:
+        """Save what these knobs hold, which permits `write` to change them."""
+        for target in targets:
+            value = self.found.values.get(target) or read_target(target)
+            if value is None and not gpu.is_write_only(target):
+                raise MachineError(f"{target} cannot be read, so it could not be put back")
+            self.found.values[target] = value or ""
+        self._to_check = cycle(self.found.values)
+        self._save_latest()
+        self.save()
+
+    def set_safe(self, values: Writes, cpus: Iterable[int]) -> None:
+        """Leave word of the setting to hold if this process is killed."""
+        self.latest.safe_values, self.latest.safe_cpus = values, sorted(cpus)
+        self._save_latest()
+
+    def write(self, values: Writes) -> None:
+        """Write those that differ from our last write, unless someone else has taken them over."""
+        changes = {}
+        for target, value in values.items():
+            if target not in self._given_up and value != self._expected(target):
+                before = self._check(target)
+                if target not in self._given_up:
+                    changes[target] = [before, value]
+        if not changes:
+            return
+        self.latest.written |= changes
+        self._save_latest()
+        for target, (_, value) in changes.items():
+            try:
+                write_target(target, value)
+            except OSError as error:
+                self._give_up(target, f"cannot be written ({error.strerror})")
+
+    def write_safe(self, processes: ProcessSet) -> None:
+        """Go to the safe setting."""
+        self.write(self.latest.safe_values)
+        if self.latest.safe_cpus:
+            pin(processes, self.latest.safe_cpus)
+
+    def is_working(self, target: str) -> bool:
+        """Whether writes to this knob still count."""
+        return target not in self._given_up
+
+    def check_some(self) -> None:
+        """Look at the next few knobs for a write that did not take or someone else's change."""
+        count = min(len(self.found.values), _CHECKED_PER_INTERVAL)
+        for target in islice(self._to_check, count):
+            if target not in self._given_up:
+                self._check(target)
+
+    def is_ours(self, target: str, value: str) -> bool:
+        """Whether a knob that holds this value was last written by us, if at all."""
+        ours = self.latest.written.get(target, [self.found.values[target]])
+        return self.latest.is_lost or any(_same(value, candidate) for candidate in ours)
+
+    def clear(self) -> None:
+        """Delete the journal's files, the one that marks its existence first."""
+        self.folder.remove(f"{self.name}.json")
+        for name in self.folder.names(""):
+            if name.startswith(f"{self.name}."):
+                self.folder.remove(name)
+
+    def _expected(self, target: str) -> str:
+        written = self.latest.written.get(target)
+        return written[-1] if written else self.found.values[target]
+
+    def _check(self, target: str) -> str:
+        expected = self._expected(target)
+        value = read_target(target) or expected
+        if not _same(value, expected):
+            if self.is_ours(target, value):
+                self.notify(f"a write to {_kind(target)} did not take")
+            else:
+                self._give_up(target, "was changed by another program")
+        return value
+
+    def _give_up(self, target: str, cause: str) -> None:
+        self._given_up.add(target)
+        self.notify(f"{_kind(target)} {cause}, so it is left alone")
+
+    def _save_latest(self) -> None:
+        try:
+            self.folder.write(f"{self.name}.latest", vars(self.latest), durable=False)
+        except InputError as error:
+            # A full disk must not stop the governing. With no word of our last writes, a restore
+            # puts back everything that was found.
+            self.notify(str(error))
+            self.folder.remove(f"{self.name}.latest")
+
+
+def _kind(target: str) -> str:
+    """A name shared by the hundreds of files of one knob, so that one message covers them."""
+    return target.rpartition("/")[2]

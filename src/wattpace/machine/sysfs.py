@@ -1,0 +1,60 @@
+"""The kernel's one-line files, and its lists of CPUs."""
+
+import os
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import Path
+
+from wattpace.errors import InputError
+
+CPU_FOLDER = "sys/devices/system/cpu"
+
+
+def checked_root(root: Path) -> Path:
+    """The folder that holds `sys`, in the one spelling that journals and claims use."""
+    if not (root / "sys").is_dir():
+        raise InputError(f"--root is {root}, which has no sys folder: name the folder above sys")
+    return root.resolve()
+
+
+def read(path: Path | str) -> str | None:
+    """The file's first line, or None where it is missing or cannot be read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 4096).partition(b"\n")[0].decode(errors="replace").strip()
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+
+
+def read_int(path: Path | str) -> int | None:
+    """The file's number, or None where it holds none."""
+    try:
+        return int(read(path) or "")
+    except ValueError:
+        return None
+
+
+def write(path: Path | str, value: object) -> None:
+    """Send the value in one write, as the kernel requires."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+    try:
+        # Cut afterwards, so that a plain file under --root is never empty. The kernel ignores it.
+        os.ftruncate(descriptor, os.write(descriptor, f"{value}\n".encode()))
+    finally:
+        os.close(descriptor)
+
+
+def parse_cpus(text: str | None) -> frozenset[int]:
+    """The CPUs in a list such as `0-3,8` or `0 1 2`."""
+    spans = (item.partition("-") for item in (text or "").replace(",", " ").split())
+    return frozenset(cpu for low, _, high in spans for cpu in range(int(low), int(high or low) + 1))
+
+
+def format_cpus(cpus: Iterable[int]) -> str:
+    """The list as the kernel prints it."""
+    runs = groupby(enumerate(sorted(cpus)), key=lambda pair: pair[1] - pair[0])
+    spans = ([cpu for _, cpu in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
