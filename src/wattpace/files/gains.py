@@ -27,10 +27,11 @@ def read_gains(path: Path) -> NDArray[np.float64]:
 
 
 def write_gains(path: Path, gains: NDArray[np.float64]) -> None:
-    """Write one row a second."""
+    """Write one row a second, to a file that must not exist yet."""
     rows = "".join(f"{second},{gain:.4f}\n" for second, gain in enumerate(gains))
     try:
-        path.write_text("second,gain\n" + rows, encoding="utf-8")
+        with path.open("x", encoding="utf-8") as file:
+            file.write("second,gain\n" + rows)
     except OSError as error:
         raise InputError(
             f"cannot write {path}: {error.strerror}. Name another with --out"

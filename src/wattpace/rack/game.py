@@ -74,13 +74,6 @@ def with_rules(game: Game, scenario: Scenario) -> Game:
     return game._replace(kinds=kinds, moves=moves, gains=gains)
 
 
-def reset_counts(game: Game) -> None:
-    """Start a new epoch's counts."""
-    game.sprints[:] = 0
-    game.totals[:] = 0
-    game.rack["open_rounds"] = game.rack["emergencies"] = 0
-
-
 def trip_chance(fraction: Any, safe_fraction: float, trip_fraction: float) -> Any:
     """The breaker's curve: the chance of an emergency when this fraction of servers sprints."""
     rise = (fraction - safe_fraction) / (trip_fraction - safe_fraction)

@@ -136,7 +136,7 @@ def _queue_moves(queue: Queue, sprinting: bool, step: int, states: int) -> Array
     positions = np.arange(states)
     at_most = np.cumsum(shares)[positions - positions[:, None] + states - 1]
     at_most[:, -1] = 1
-    return np.diff(at_most, axis=1, prepend=0)
+    return np.asarray(np.diff(at_most, axis=1, prepend=0))
 
 
 def _trace_curve(trace: Trace, stay_cooling: float) -> Curve:
@@ -168,4 +168,5 @@ def _follow_trace(
 
 
 def _thinned(values: Array, most: int) -> Array:
-    return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
+    kept = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
+    return np.asarray(values[kept])

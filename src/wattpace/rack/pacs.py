@@ -3,6 +3,7 @@
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,8 +38,9 @@ class _Agents(NamedTuple):
     networks: Floats
     steps: NDArray[np.int64]
     mean: Floats  # the actor's output, which changes only with an update or a new fraction
-    signal_scale: Floats
-    reward_scale: Floats
+    threshold_unit: Floats
+    signal_unit: Floats
+    reward_unit: Floats
     usual_reward: Floats
     states: Floats
     rewards: Floats
@@ -55,13 +57,14 @@ class PacsNoNoise(Taxed):
         self._learning = scenario.learning
         self._fraction = 0.0
         count, sizes = scenario.servers, [kind.servers for kind in scenario.tenants]
-        scales = np.array([_scales(kind.workload) for kind in scenario.tenants], np.float32)
+        units = np.array([_units(kind.workload) for kind in scenario.tenants], np.float32)
         self._agents = _Agents(
             networks=new_agents(count, self._learning.first_threshold, rng),
             steps=np.zeros((count, 2), np.int64),
             mean=aligned_zeros(count),
-            signal_scale=np.repeat(scales[:, 0], sizes),
-            reward_scale=np.repeat(scales[:, 1], sizes),
+            threshold_unit=np.repeat(units[:, 0], sizes),
+            signal_unit=np.repeat(units[:, 1], sizes),
+            reward_unit=np.repeat(units[:, 2], sizes),
             usual_reward=aligned_zeros(count),
             states=aligned_zeros(count, BATCH + 1, INPUTS),
             rewards=aligned_zeros(count, BATCH),
@@ -70,13 +73,13 @@ class PacsNoNoise(Taxed):
         useful = max(1, count // _FEWEST_AGENTS_A_THREAD)
         threads = threads or min(len(os.sched_getaffinity(0)), useful)
         edges = np.linspace(0, count, threads + 1).astype(int).tolist()
-        self._shares = [(*edges[at : at + 2], aligned_zeros(SCRATCH)) for at in range(threads)]
+        self._shares = [(first, stop, aligned_zeros(SCRATCH)) for first, stop in pairwise(edges)]
         self._pool = ThreadPoolExecutor(threads)
 
     @property
     def thresholds(self) -> Floats:
         """The mean of each agent's threshold now, as a gain or a queue length."""
-        return self._agents.mean / self._agents.signal_scale
+        return self._agents.mean * self._agents.threshold_unit
 
     def play(self, game: Game, rounds: int) -> None:
         agents, fraction = self._agents, np.float32(self._fraction)
@@ -115,12 +118,20 @@ class Pacs(PacsNoNoise):
         super().__init__(scenario, rng, threads)
 
 
-def _scales(workload: Workload) -> tuple[float, float]:
-    """What brings the signal and the reward to at most about 1, whatever their units."""
+def _units(workload: Workload) -> tuple[float, float, float]:
+    """A typical large signal, the largest signal, and a typical large reward.
+
+    Thresholds, the critic's input and rewards are counted in these. The authors set such scales
+    by hand for each workload; this rule gives about theirs, and covers other workloads too.
+    """
     if isinstance(workload, Queue):
-        return 1 / workload.longest_seen, 1 / (workload.longest_seen * workload.cost)
-    largest = (workload.scaled_gains if isinstance(workload, Trace) else workload.gains).max()
-    return (1 / largest, 1 / largest) if largest > 0 else (1, 1)
+        swing = math.sqrt(workload.arrival_rate + workload.service_rate + 1)
+        typical = min(swing, workload.longest_seen)
+        return typical, workload.longest_seen, typical * workload.cost
+    gains = workload.scaled_gains if isinstance(workload, Trace) else workload.gains
+    largest = max(gains.max(), 1e-30)
+    typical = max(min(largest, 2 * gains.mean()), 1e-30)
+    return typical, largest, typical
 
 
 @kernel()
@@ -131,10 +142,10 @@ def _refresh_means(agents: _Agents, fraction: np.float32) -> None:
 
 @kernel()
 def _observe(game: Game, agents: _Agents, row: int, fraction: np.float32) -> None:
-    states, scale, active, signal = agents.states, agents.signal_scale, game.active, game.signal
+    states, unit, active, signal = agents.states, agents.signal_unit, game.active, game.signal
     for agent in range(len(states)):
         states[agent, row, 0] = not active[agent]
-        states[agent, row, 1] = signal[agent] * scale[agent]
+        states[agent, row, 1] = signal[agent] / unit[agent]
         states[agent, row, 2] = fraction
 
 
@@ -158,11 +169,11 @@ def _act(
             if game.active[agent]:
                 draw = normal(key, now * count + agent)
                 threshold = agents.mean[agent] + exploration * draw
-                game.wants[agent] = agents.states[agent, row, 1] >= threshold
+                game.wants[agent] = game.signal[agent] >= threshold * agents.threshold_unit[agent]
                 agents.scores[agent, row] = draw / exploration
         play_round(game)
         for agent in range(count):
-            utility = (game.reward[agent] - taxes[agent]) * agents.reward_scale[agent]
+            utility = (game.reward[agent] - taxes[agent]) / agents.reward_unit[agent]
             agents.rewards[agent, row] = utility - agents.usual_reward[agent]
             agents.usual_reward[agent] += max(1 / (now + 1), 0.01) * agents.rewards[agent, row]
     _observe(game, agents, BATCH, fraction)

@@ -78,6 +78,7 @@ class Result:
             "privacy": scenario.privacy.model_dump() | {"window_epochs": scenario.window_epochs}
             if self.sigma
             else None,
+            "learning": scenario.learning.model_dump() if "pacs" in scenario.policy else None,
             "breaker": scenario.breaker.model_dump(),
             "changes": [change.model_dump(exclude_defaults=True) for change in scenario.changes],
             "seconds": self.seconds,

@@ -64,12 +64,12 @@ class Taxes(Checked):
 
 
 class Learning(Checked):
-    """The settings of PACS's actor and critic. Thresholds are shares of the largest signal."""
+    """PACS's actor and critic. Thresholds are in units of a typical large gain or queue."""
 
     actor_rate: Annotated[float, Field(ge=0, le=1)] = 4e-4
-    critic_rate: Annotated[float, Field(ge=0, le=1)] = 2e-3
+    critic_rate: Annotated[float, Field(ge=0, le=1)] = 1e-3
     discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
-    exploration: Annotated[float, Field(ge=1e-4, le=10)] = 0.05
+    exploration: Annotated[float, Field(ge=1e-4, le=10)] = 0.1
     first_threshold: Annotated[float, Field(ge=-10, le=10)] = 0.3
 
 
@@ -88,7 +88,7 @@ class Scenario(Checked):
     """A rack, its policy and the length of the run."""
 
     tenants: tuple[Tenants, ...]
-    policy: PolicyName = "pacs"
+    policy: PolicyName = "priced"
     emergencies: Emergencies = "trip"
     epochs: Count = 120
     rounds_per_epoch: Annotated[int, Field(ge=1, le=1_000_000)] = 60

@@ -9,9 +9,10 @@ from pkgutil import resolve_name
 import numpy as np
 
 from wattpace.errors import InputError
-from wattpace.rack.game import BYTES_PER_SERVER, new_game, reset_counts, with_rules
-from wattpace.rack.policy import Metered, Policy
+from wattpace.rack.game import BYTES_PER_SERVER
+from wattpace.rack.policy import Policy
 from wattpace.rack.result import Result
+from wattpace.rack.run import Run
 from wattpace.rack.scenario import PolicyName, Scenario
 
 # Imported when used, so that a run pays only for its own policy.
@@ -48,31 +49,24 @@ def simulate(
     )
     game_rng, policy_rng = np.random.default_rng(scenario.seed).spawn(2)
     player = make(scenario, policy_rng)
-    game = new_game(scenario, game_rng)
-    player.play(game, 0)
+    run = Run(scenario, game_rng)
+    player.play(run.game, 0)
 
-    stages, breaker, rounds = scenario.stages(), scenario.breaker, scenario.rounds_per_epoch
-    firsts = game.kinds["first"].copy()
+    rounds, firsts = scenario.rounds_per_epoch, run.game.kinds["first"].copy()
     by_kind = np.zeros((3, scenario.epochs, len(firsts)))
     by_epoch = np.zeros((3, scenario.epochs))
     figures: dict[str, list[float]] = defaultdict(list)
     started = time.perf_counter()
     for epoch in range(scenario.epochs):
-        player.play(game, rounds)
-        open_rounds, emergencies = game.rack[0]["open_rounds"], game.rack[0]["emergencies"]
-        stage = stages.get(epoch + 1)
-        next_breaker = stage.breaker if stage else breaker
-        settled = player.settle(
-            Metered(game.sprints, rounds, int(open_rounds), emergencies, breaker, next_breaker)
-        )
-        sprints = np.add.reduceat(game.sprints, firsts, dtype=np.int64)
-        by_kind[:, epoch] = game.totals, np.add.reduceat(settled.charges, firsts), sprints
-        by_epoch[:, epoch] = emergencies, open_rounds, settled.published_fraction
+        player.play(run.game, rounds)
+        metered = run.metered()
+        settled = player.settle(metered)
+        sprints = np.add.reduceat(metered.sprints, firsts, dtype=np.int64)
+        by_kind[:, epoch] = run.game.totals, np.add.reduceat(settled.charges, firsts), sprints
+        by_epoch[:, epoch] = metered.emergencies, metered.open_rounds, settled.published_fraction
         for name, value in settled.figures.items():
             figures[name].append(value)
-        reset_counts(game)
-        if stage:
-            game, breaker = with_rules(game, stage), stage.breaker
+        run.next_epoch()
         if progress:
             progress(epoch + 1, scenario.epochs)
 
