@@ -53,5 +53,6 @@ class Bulletin:
         self, following: "Bulletin", sprints: Amount, out_of_turn: Amount, servers: int = 1
     ) -> Amount:
         """What a tenant owes for this epoch, given the next bulletin. Below 0, it is paid."""
-        owed: Amount = self.price * sprints + self.fine * out_of_turn
-        return owed - following.rebate * servers
+        rebate = following.rebate * servers
+        owed: Amount = self.price * sprints + self.fine * out_of_turn - rebate
+        return owed

@@ -9,9 +9,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 from wattpace.errors import InputError
 from wattpace.rack.checked import Checked, Count, Positive
 from wattpace.rack.priced.bulletin import Bulletin
-from wattpace.rack.priced.steering import Search, Tracker, best_fraction
+from wattpace.rack.priced.steering import Search, Tracker, best_fraction, demand_has_jumped
 
-_NOISIEST = 0.09  # past this, finding the price costs more than the price brings
+# Turns fill about 0.88 of the safe seats. A price picks better sprints, but not if all are alike.
+_LEAST_FILL = 0.83
 _ROUNDS_HELD_BACK = 3.0  # what the widening of turns takes from an epoch's sprints, in rounds
 _FIRST_CREDIT_ROUNDS, _MOST_CREDIT_ROUNDS = 1200, 2400
 _FINE_IN_PRICES = 100.0
@@ -41,11 +42,17 @@ class Terms(Checked):
         return (self.noise_scale or math.inf) / (self.servers * self.rounds_per_epoch)
 
     @property
-    def target(self) -> float:
+    def suit_a_price(self) -> bool:
+        """Whether a price can do better than turns. If not, every epoch goes by free turns."""
+        if not (self.tolerance and self.noise_scale and 0 < self.safe_seats < self.servers):
+            return False
+        return self.target() * self.servers >= _LEAST_FILL * self.safe_seats
+
+    def target(self, worth: float = 1.0) -> float:
         """The fraction of servers that the price aims to have sprinting."""
         lost_rounds = self.recovery_rounds + _ROUNDS_HELD_BACK
         return best_fraction(
-            self.servers, self.n_min, self.n_max, self.sigma, self.tolerance, lost_rounds
+            self.servers, self.n_min, self.n_max, self.sigma, self.tolerance, lost_rounds / worth
         )
 
 
@@ -154,36 +161,35 @@ class Mechanism:
 
     def _steer(self, fraction: float, noise: float, rounds: int, emergencies: int) -> None:
         steering, closing = self._now.steering, self.bulletin
+        safe = closing.safe_seats / closing.seats
         if isinstance(steering, Search):
             if closing.price > 0:
-                on_turn = closing.safe_seats / closing.seats
-                steering.probes.append((closing.price, fraction / on_turn, noise / on_turn))
+                steering.probes.append((closing.price, fraction / safe, noise / safe))
         elif closing.open_since is not None:
             # Uncorrected, the sprints that turns held back after an emergency would cut the price.
             widenings = emergencies + (closing.open_since == closing.first_round)
             stretch = rounds / max(rounds - _ROUNDS_HELD_BACK * widenings, rounds / 2)
-            steering.observe(fraction * stretch - self.terms.target, noise * stretch)
+            error = (fraction * stretch - self.terms.target(steering.worth)) / safe
+            steering.observe(error, noise * stretch / safe)
+            if demand_has_jumped(error, noise * stretch / safe, emergencies):
+                self._search_again()
 
     def _spend(self, emergencies: int) -> None:
         now, tolerance = self._now, self.terms.tolerance
         most = max(tolerance * _MOST_CREDIT_ROUNDS, 2.0)
         now.credit = min(now.credit + tolerance * self.terms.rounds_per_epoch, most) - emergencies
-        if now.credit < 1:
-            self._search_again()
 
     def _search_again(self) -> None:
         if isinstance(tracker := self._now.steering, Tracker):
-            self._now.steering = Search(max(tracker.price, tracker.scale))
+            self._now.steering = Search(max(2 * tracker.price, tracker.scale), tracker.price)
 
     def _priced(self, turns: Bulletin, open_since: int | None) -> Bulletin:
         """Put a price on an epoch of free turns, and open it to all, as far as is safe."""
         now, terms = self._now, self.terms
-        if not terms.tolerance or now.credit < 1 or terms.sigma > _NOISIEST:
-            return turns
-        if not 0 < terms.safe_seats < terms.servers or not terms.target:
+        if now.credit < 1 or not terms.suit_a_price:
             return turns
         if isinstance(now.steering, Search):
-            demand = now.steering.demand(terms.target)
+            demand = now.steering.demand(terms.target())
             if not demand.found:
                 return _at_price(turns, demand.price, None)
             now.steering, open_since = Tracker.starting_from(demand), None
