@@ -16,6 +16,14 @@ from wattpace.machine.progress import Choice
 from wattpace.units import parse_seconds, parse_watts
 
 _INTERVALS_S = (0.1, 60.0)
+_SENSOR_HELP = (
+    "rapl, hwmon, nvml, redfish:URL, command:PROGRAM or model. Join several with + to add them "
+    "up. Default: the best real one."
+)
+_KNOBS_HELP = (
+    "The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz, smt, sockets, cores "
+    "and cpu_quota. gpu_watts, gpu_mhz and gpu_memory_mhz are turned only if named."
+)
 
 
 def run(
@@ -24,17 +32,18 @@ def run(
     observe: bool = False,
     policy: str | None = None,
     risk: float | None = None,
-    sensor: Annotated[list[str] | None, Parameter(json_list=False)] = None,
+    sensor: Annotated[list[str] | None, Parameter(json_list=False, help=_SENSOR_HELP)] = None,
     idle: str | None = None,
     peak: str | None = None,
     sensor_lag: str | None = None,
     progress: Choice = "auto",
-    knobs: str | None = None,
+    knobs: Annotated[str | None, Parameter(help=_KNOBS_HELP)] = None,
     exclusive: bool = False,
     interval: str = "1s",
     name: str | None = None,
     no_memory: bool = False,
     plain_env: bool = False,
+    control: Path | None = None,
     seed: int = 0,
     out: Path | None = None,
     root: Root = Path("/"),
@@ -46,22 +55,18 @@ def run(
         command: The job, after --. It keeps its input, output, signals and exit status.
         cap: The watts to stay below, such as 80W.
         observe: Only measure, and write no knob. A cap is then optional, and only counted against.
-        policy: scope, scope-no, stageopt, bo, static, or rapl for the hardware limit alone.
+        policy: In place of the default: scope, scope-no, stageopt, bo, static, or rapl alone.
         risk: The default policy's trade of safety for speed.
-        sensor: rapl, hwmon, nvml, redfish:URL, command:PROGRAM or model. Join several with + to
-            add them up. Default: the best real one.
         idle: For --sensor model, the machine's watts when idle.
         peak: For --sensor model, its watts with every CPU busy.
         sensor_lag: How long a hwmon, Redfish or command meter takes to show a change in full.
-        progress: The measure of work. auto takes the job's own count, else instructions, else
-            CPU time.
-        knobs: The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz, smt, sockets,
-            cores and cpu_quota. gpu_watts, gpu_mhz and gpu_memory_mhz are turned only if named.
+        progress: The measure of work. auto: the job's own count, else instructions, else CPU time.
         exclusive: The job owns the machine, so frequencies and RAPL limits may be written.
         interval: The time between readings.
         name: What to remember the job as. Default: made from the command and the folder.
         no_memory: Neither use nor keep what was learned about the job.
         plain_env: Do not tell the JVM, OpenMP, Go and others how many CPUs there are.
+        control: Make a socket here through which `rack agent` and others change the cap.
         seed: The seed for the policy's random choices.
         out: The results folder. Default: wattpace-run-DATE-TIME-PID.
     """
@@ -75,7 +80,9 @@ def run(
 
     if cap is None and not observe:
         raise InputError("--cap is missing: give one such as --cap 80W, or only --observe")
-    if (observe and policy) or ((observe or policy == "rapl") and (knobs or risk is not None)):
+    if (observe and (policy or control)) or (
+        (observe or policy == "rapl") and (knobs or risk is not None)
+    ):
         raise InputError("--observe and --policy rapl tune nothing: drop the options for tuning")
     interval_s = parse_seconds(interval, "--interval")
     if not _INTERVALS_S[0] <= interval_s <= _INTERVALS_S[1]:
@@ -106,6 +113,7 @@ def run(
             name=name,
             remember=not no_memory,
             widen=not plain_env,
+            control=control,
         )
     )
     with suppress(OSError):
@@ -126,6 +134,8 @@ def _in_words(summary: Mapping[str, Any]) -> list[str]:
     if math.isfinite(summary["cap_w"]):
         lines["cap"] = "{cap_w:g} W, broken for {over_cap_s:.0f} s".format_map(summary)
         lines["cap"] += ", with a RAPL limit underneath" if summary["backstop"] else ""
+        if (unmet_s := summary["status_s"].get("cap_unmet", 0)) >= summary["interval_s"]:
+            lines["cap"] += f"; it could not be met for {unmet_s:.0f} s"
     if setting := summary["last_setting"]:
         lines["setting"] = " ".join(f"{knob}={value:g}" for knob, value in setting.items())
     fallback = " (a fallback: it counts spinning as work)" if progress["fallback"] else ""

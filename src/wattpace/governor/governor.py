@@ -19,6 +19,7 @@ from wattpace.tuner import Status, Tuner
 RAPL_POLICY = "rapl"
 _START_SHARE = 0.85  # of the watts between idle and the cap
 _RAPL_POLICY_AIM = 0.97  # a limit bounds an average, so readings scatter around it
+_READINGS_TO_SHOW_CAP_UNMET = 3
 _NOTHING_TO_TURN = {"cpu_quota": [1.0]}
 
 
@@ -36,8 +37,7 @@ class TunerOptions:
 class Governor:
     """Making one refuses a cap that cannot be met, and puts the knobs at a safe start.
 
-    `cap_w` may be set from any thread while `run` runs, and holds from the next interval.
-    An infinite cap only measures.
+    `heed` changes the cap while `run` runs. An infinite cap only measures.
     """
 
     def __init__(
@@ -48,7 +48,8 @@ class Governor:
         options: TunerOptions,
         notify: Notify,
     ) -> None:
-        self.cap_w = self._cap_in_force_w = cap_w
+        self.cap_w = self._cap_in_force_w = self._standing_cap_w = cap_w
+        self._unmet_readings = 0
         self._controls, self._sensor, self._notify = controls, sensor, notify
         self._rapl_only = options.policy == RAPL_POLICY
         self.idle_w = self._measure_idle()
@@ -71,6 +72,13 @@ class Governor:
                 "package (or with --exclusive), and see `wattpace doctor`"
             )
 
+    def heed(self, cap_w: float, standing_cap_w: float | None = None) -> None:
+        """Take a new cap from the next interval on.
+
+        Where it is a sprint's, the guard keeps the safe setting for the standing cap.
+        """
+        self.cap_w, self._standing_cap_w = cap_w, standing_cap_w or cap_w
+
     def run(
         self,
         progress: ProgressMeter,
@@ -84,8 +92,7 @@ class Governor:
 
         def after_interval(tick: Tick) -> None:
             on_tick(tick, self._cap_in_force_w, self.tuner.status)
-            if self._controls.backstop:
-                self._controls.backstop.observe(None if self._sensor.estimated else tick.watts)
+            self._meter_packages()
             if self.cap_w != self._cap_in_force_w:
                 self.tuner.cap = self._cap_in_force_w = self.cap_w
                 self._protect()
@@ -102,13 +109,13 @@ class Governor:
         )
         for step in govern(server, self.tuner):
             server.apply(self.tuner.ask())  # the loop does not see a cap that changed mid-reading
+            self._learn_other_draw(step.reading.watts)
             self._protect()
             self._report(step.fault)
 
     def _measure_idle(self) -> float:
         self._controls.apply(self._controls.floor)
-        if self._controls.backstop:
-            self._controls.backstop.observe(None)
+        self._meter_packages()
         idle_w = first_reading(self._sensor, below_w=self.cap_w)
         if idle_w >= self.cap_w:
             estimated = " (estimated)" if self._sensor.estimated else ""
@@ -117,23 +124,33 @@ class Governor:
                 f"starts, with every knob at its lowest. The cap covers {self._sensor.covers}: "
                 "raise it, or stop what else is running"
             )
-        if self._controls.backstop:
-            self._controls.backstop.observe(None if self._sensor.estimated else idle_w)
+        self._meter_packages()
+        self._learn_other_draw(idle_w)
         return idle_w
+
+    def _meter_packages(self) -> None:
+        if self._controls.backstop:
+            self._controls.backstop.measure()
+
+    def _learn_other_draw(self, total_w: float | None) -> None:
+        if self._controls.backstop and total_w is not None and not self._sensor.estimated:
+            self._controls.backstop.learn(total_w)
 
     def _protect(self) -> None:
         if math.isfinite(self._cap_in_force_w):
             limit_w = self._cap_in_force_w * (_RAPL_POLICY_AIM if self._rapl_only else 1.0)
-            self._controls.leave_safe(self.tuner.safe_setting(), limit_w)
+            if self._cap_in_force_w <= self._standing_cap_w:
+                self._controls.leave_safe(self.tuner.safe_setting(), limit_w)
             self.has_backstop = self._controls.limit(self.tuner.ask(), limit_w)
 
     def _report(self, fault: Exception | None) -> None:
         status = self.tuner.status
+        self._unmet_readings = self._unmet_readings + 1 if status is Status.CAP_UNMET else 0
         if status is Status.NO_READING:
             self._notify(f"no reading from {self._sensor.name}, as {self._sensor.problem}")
         elif status is Status.POLICY_FAILED:
             self._notify(f"{status.message}: {fault!r}")
-        elif status is Status.CAP_UNMET and self._controls.knobs:
+        elif self._unmet_readings == _READINGS_TO_SHOW_CAP_UNMET:
             self._notify(
                 f"the cap of {self._cap_in_force_w:g} W cannot be met: it is broken even at the "
                 "safest setting, which is being held. Raise it, or stop what else draws power"

@@ -11,8 +11,8 @@ from wattpace.machine.progress import ProgressMeter
 from wattpace.machine.sensors.base import Sensor
 from wattpace.tuner import Setting
 
-_OVERLAP = 0.2  # the share of an interval that may lie before the change of setting
 _SHORTEST_LAST_TICK = 0.25
+_SUSPENDED_S = 0.5
 _REPEATS_WHEN_FROZEN = 5
 _LOAD_THAT_MUST_SHOW = 0.4  # of the machine's CPUs
 
@@ -56,8 +56,9 @@ class LiveServer:
         is_cpu_meter = sensor.covers_cpus and not sensor.estimated
         self._frozen = _FrozenMeter(os.cpu_count() if is_cpu_meter else None)
         self._units = _SteadyUnits(progress.source)
-        self._told_since_s = sensor.sample().since_s - interval_s
+        sensor.sample()  # a counter's first interval starts here
         self._started_s = self._deadline_s = self._ticked_s = self._changed_s = time.monotonic()
+        self._told_since_s = self._started_s
         self._wide_until_s = self._started_s + wide_s
 
     def apply(self, setting: Setting) -> None:
@@ -71,16 +72,18 @@ class LiveServer:
             tick, since_s = measured
             work_per_s = self._units.convert(tick.work_per_s, self._progress.source)
             self._on_tick(tick)
-            belongs = since_s >= self._changed_s - _OVERLAP * self._interval_s
-            is_new = since_s > self._told_since_s
-            if tick.watts is None or (belongs and is_new and tick.setting == self._setting):
-                self._told_since_s = self._told_since_s if tick.watts is None else since_s
+            if tick.watts is None:
+                return Reading(None, work_per_s, self._ticked_s - began_s)
+            # Time spent suspended, as by Ctrl-Z, would pass for a setting that draws little.
+            was_suspended = tick.duration_s > 2 * self._interval_s + _SUSPENDED_S
+            if since_s > max(self._changed_s, self._told_since_s) and not was_suspended:
+                self._told_since_s = since_s
                 return Reading(tick.watts, work_per_s, self._ticked_s - began_s)
         return None
 
     def _tick(self) -> tuple[Tick, float] | None:
         # Aim at a fixed beat, but after a stall never make up for it with short intervals.
-        self._deadline_s += self._interval_s
+        self._deadline_s = min(self._deadline_s, self._ticked_s) + self._interval_s
         if self._deadline_s < time.monotonic() + self._interval_s / 2:
             self._deadline_s = time.monotonic() + self._interval_s
         running = self._wait_until(self._deadline_s)

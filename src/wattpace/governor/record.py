@@ -1,19 +1,21 @@
 """What a live run measured: one row an interval, and the totals."""
 
 import math
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
+from wattpace.errors import InputError
+from wattpace.files.results import ResultsFolder
+from wattpace.files.state import only_we_can_change
 from wattpace.governor.live import Tick
+from wattpace.governor.user import User, files_as
+from wattpace.machine.journal import Notify
 from wattpace.tuner import Setting, Status
 
-TABLE = "seconds"
-
-
-def header(knobs: Sequence[str]) -> list[str]:
-    """The table's columns."""
-    measured = ["watts", "cap_w", "over_cap", "energy_j", "work_per_s", "busy_cpus"]
-    return ["second", "duration_s", *knobs, *measured, "status"]
+_MEASURED = ("watts", "cap_w", "over_cap", "energy_j", "work_per_s", "busy_cpus")
 
 
 class Record:
@@ -61,3 +63,52 @@ class Record:
             "status_s": dict(self._status_s),
             "last_setting": self._last_setting,
         }
+
+
+class RunFolder:
+    """A live run's results folder. Once the job runs, a full disk costs rows and nothing else."""
+
+    def __init__(self, path: Path, user: User | None, notify: Notify) -> None:
+        self.path, self._notify = path.absolute(), notify
+        nearest = next(part for part in (self.path, *self.path.parents) if os.path.lexists(part))
+        with files_as(user):
+            user_may_write = os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)
+        # The invoking user writes, lest a link lead root astray. Root only where none could.
+        self._writer = None if not user_may_write and only_we_can_change(self.path) else user
+
+    @contextmanager
+    def record(self, knobs: Sequence[str]) -> Iterator[Record]:
+        """Make the folder and its `seconds.csv`."""
+        header = ["second", "duration_s", *knobs, *_MEASURED, "status"]
+        stack = ExitStack()
+        try:
+            with files_as(self._writer):
+                table = ResultsFolder.create(self.path).table("seconds", header)
+                add_row = stack.enter_context(table)
+                (self.path / "summary.json").unlink(missing_ok=True)  # an earlier run's
+        except OSError as error:
+            raise InputError(
+                f"cannot write in {self.path}: {error.strerror}. Name another folder with --out"
+            ) from error
+
+        def add_row_or_note(row: Iterable[object]) -> None:
+            with self._noting_failure():
+                add_row(row)
+
+        try:
+            yield Record(knobs, add_row_or_note)
+        finally:
+            with self._noting_failure():
+                stack.close()
+
+    def write_summary(self, summary: Mapping[str, object]) -> None:
+        """Write `summary.json`."""
+        with self._noting_failure(), files_as(self._writer):
+            ResultsFolder(self.path).write_summary("run", summary)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._notify(f"results are missing from {self.path}: {error.strerror}")

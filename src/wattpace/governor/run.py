@@ -2,22 +2,22 @@
 
 import math
 import os
-import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from wattpace.errors import InputError
-from wattpace.files.results import ResultsFolder
-from wattpace.files.state import only_we_can_change
-from wattpace.governor import record
+from wattpace.governor.cap_control import CapControl
 from wattpace.governor.governor import RAPL_POLICY, Governor, TunerOptions
 from wattpace.governor.job import Job, check_command, with_full_width
+from wattpace.governor.live import Tick
 from wattpace.governor.memory import JobMemory, default_name
+from wattpace.governor.notes import Notes
+from wattpace.governor.record import RunFolder
 from wattpace.governor.signals import SignalRelay
 from wattpace.governor.user import User, files_as
 from wattpace.machine import gpu
@@ -27,10 +27,9 @@ from wattpace.machine.progress import Choice, ProgressMeter
 from wattpace.machine.reported import Reports
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import SensorOptions, open_sensor
-from wattpace.tuner import DEFAULT_POLICY, Tuner
+from wattpace.tuner import DEFAULT_POLICY, Status, Tuner
 
 _WIDE_START_S = 5.0
-_MOST_NOTES = 50
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,7 @@ class RunOptions:
     name: str | None = None
     remember: bool = True
     widen: bool = True
+    control: Path | None = None
 
     @property
     def policy(self) -> str:
@@ -64,26 +64,8 @@ class RunOptions:
         return not self.observe and self.policy != RAPL_POLICY
 
 
-class Notes:
-    """Tells the user each thing once, as it happens, and keeps it for the summary."""
-
-    def __init__(self) -> None:
-        self.said: list[str] = []
-
-    def __call__(self, note: str) -> None:
-        if note not in self.said and len(self.said) < _MOST_NOTES:
-            self.said.append(note)
-            with suppress(OSError):  # a closed terminal must not end the governing
-                print(f"wattpace: {note}", file=sys.stderr, flush=True)
-
-
-def run_job(
-    options: RunOptions, on_start: Callable[[Governor], None] = lambda _: None
-) -> dict[str, Any]:
-    """Govern the job to its end, and return the summary. Call it on the main thread.
-
-    `on_start` gets the governor before the job begins, for callers that will change its cap.
-    """
+def run_job(options: RunOptions) -> dict[str, Any]:
+    """Govern the job to its end, and return the summary. Call it on the main thread."""
     check_command(options.command, options.environment)
     if options.tunes:
         _check_policy(options.tuner)
@@ -94,7 +76,7 @@ def run_job(
         run = _Run(options, grant, sensor, notes, outer)
         with ExitStack() as inner:
             controls = inner.enter_context(_take_controls(options, grant, sensor, notes))
-            summary = run.govern(controls, inner, on_start)
+            summary = run.govern(controls, inner)
         run.finish(summary)
     return summary
 
@@ -130,41 +112,43 @@ class _Run:
         self._memory = None
         if options.tunes and options.remember:
             self._memory = stack.enter_context(closing(JobMemory(options.state_dir)))
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        self._out = (options.out or Path(f"wattpace-run-{stamp}-{os.getpid()}")).absolute()
-        self._writer = self._choose_writer()
+        self._learned: Mapping[str, Any] = {}
+        default_out = Path(f"wattpace-run-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+        self._folder = RunFolder(options.out or default_out, self._user, notes)
 
-    def govern(
-        self, controls: Controls, stack: ExitStack, on_start: Callable[[Governor], None]
-    ) -> dict[str, Any]:
+    def govern(self, controls: Controls, stack: ExitStack) -> dict[str, Any]:
+        """Run the job, with `stack` holding what ends with it, and return the summary."""
         options, sensor = self._options, self._sensor
         tuner_options = replace(options.tuner, memory=self._recall())
-        # A cap given to --observe is only counted against.
         cap_w = math.inf if options.observe else options.cap_w
         governor = Governor(controls, sensor, cap_w, tuner_options, self._notes)
-        log = self._open_record(list(controls.knobs))
+        record = stack.enter_context(self._folder.record(list(controls.knobs)))
+        if not options.sensor.specs and not options.observe:
+            self._notes(f"the cap covers {sensor.covers}")
         if options.tunes and "cpu_quota" in options.knobs and "cpu_quota" not in controls.knobs:
             self._notes("there is no CPU quota, as no cgroup may be made: see `wattpace doctor`")
         job, meter = self._launch(controls, stack)
+        wait_until: Callable[[float], bool] = job.wait_until
+        if options.control:
+            with files_as(self._user):
+                control = stack.enter_context(closing(CapControl(options.control, cap_w)))
+            wait_until = control.waiting(job.wait_until, governor.heed)
+
+        def on_tick(tick: Tick, cap_w: float, status: Status) -> None:
+            # A cap given to --observe is only counted against.
+            record.add(tick, options.cap_w if options.observe else cap_w, status)
+
         controls.apply(governor.tuner.ask(), wide=True)
-        on_start(governor)
         started = datetime.now(UTC).isoformat(timespec="seconds")
         job.release()
+        interval_s = options.sensor.interval_s
         try:
-            governor.run(
-                meter,
-                job.wait_until,
-                lambda tick, cap_w, status: log.add(
-                    tick, options.cap_w if options.observe else cap_w, status
-                ),
-                interval_s=options.sensor.interval_s,
-                wide_s=_WIDE_START_S,
-            )
+            governor.run(meter, wait_until, on_tick, interval_s=interval_s, wide_s=_WIDE_START_S)
+            self._learned = governor.tuner.memory()
         except Exception as error:
             # Whatever broke, the job is not to be lost or let off its cap.
             self._notes(f"governing stopped, and a safe setting is held to the end: {error!r}")
             controls.hold_safe()
-        self._learned = governor.tuner.memory()
         return {
             "command": list(options.command),
             "name": self._name,
@@ -174,26 +158,25 @@ class _Run:
             "remembered": tuner_options.memory is not None,
             "cap_w": options.cap_w,
             "idle_w": governor.idle_w,
-            "interval_s": options.sensor.interval_s,
+            "interval_s": interval_s,
             "sensor": sensor.describe(),
             "progress": meter.describe(),
             "backstop": governor.has_backstop,
             "knobs": controls.knobs,
-            **log.totals(),
+            **record.totals(),
             "notes": self._notes.said,
-            "folder": str(self._out),
+            "folder": str(self._folder.path),
         }
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         """Store the results. By now a failure must not hide the job's own status."""
-        try:
-            with files_as(self._writer):
-                ResultsFolder(self._out).write_summary("run", summary)
-            if self._memory and self._learned["learned"]:
+        if self._memory and self._learned.get("learned"):
+            try:
                 command = self._options.command
                 self._memory.remember(self._name, command, self._conditions, self._learned)
-        except (OSError, InputError) as error:
-            self._notes(f"not all was saved: {error}")
+            except InputError as error:
+                self._notes(f"the job is not remembered: {error}")
+        self._folder.write_summary(summary)
 
     def _launch(self, controls: Controls, stack: ExitStack) -> tuple[Job, ProgressMeter]:
         options = self._options
@@ -228,29 +211,3 @@ class _Run:
             self._memory = None
             return None
         return job.memory
-
-    def _choose_writer(self) -> User | None:
-        """The invoking user, so that no link can lead root astray. Root only where none could."""
-        nearest = next(path for path in (self._out, *self._out.parents) if os.path.lexists(path))
-        with files_as(self._user):
-            user_may_write = os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)
-        return None if not user_may_write and only_we_can_change(self._out) else self._user
-
-    def _open_record(self, knobs: Sequence[str]) -> record.Record:
-        try:
-            with files_as(self._writer):
-                table = ResultsFolder.create(self._out).table(record.TABLE, record.header(knobs))
-                self._stack.enter_context(suppress(OSError))  # closing retries any failed row
-                add_row = self._stack.enter_context(table)
-        except OSError as error:
-            raise InputError(
-                f"cannot write in {self._out}: {error.strerror}. Name another folder with --out"
-            ) from error
-
-        def add_row_or_note(row: Iterable[object]) -> None:
-            try:
-                add_row(row)
-            except OSError as error:
-                self._notes(f"rows are missing from {self._out}: {error.strerror}")
-
-        return record.Record(knobs, add_row_or_note)

@@ -55,13 +55,17 @@ class SignalRelay:
                 if not (in_our_group and sent_to_group >> (number - 1) & 1):
                     os.kill(job_pid, number)
         if sent_to_group:
-            self._witness.communicate()
+            self._end_witness()
             self._witness = self._start_witness()
 
     def close(self) -> None:
         """Give the signals their earlier meaning."""
-        self._witness.communicate()
+        self._end_witness()
         self._undo.close()
+
+    def _end_witness(self) -> None:
+        self._witness.kill()
+        self._witness.communicate()
 
     def _start_witness(self) -> "subprocess.Popen[bytes]":
         with signals_blocked(signal.valid_signals()):

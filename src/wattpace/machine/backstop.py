@@ -49,7 +49,12 @@ def find_limits(root: Path, packages: Collection[int]) -> list[Limit]:
     limits = []
     for zone in read_zones(root):
         at = zone.constraints().get("long_term")
-        if at and zone.is_package and zone.package in packages:
+        if (
+            at
+            and zone.is_package
+            and zone.package in packages
+            and (zone.folder / "enabled").exists()
+        ):
             found = sysfs.read_int(f"{at}power_limit_uw"), sysfs.read_int(f"{at}time_window_us")
             if found[0] is not None and found[1] is not None:
                 limits.append(Limit(zone, at, found[0], found[1]))
@@ -63,6 +68,7 @@ class Backstop:
         self.limits = limits
         self._meters = {limit: RaplSensor([limit.zone]) for limit in limits}
         self._idle_w: dict[Limit, float] = {}
+        self._latest_w: dict[Limit, float] = {}
         self._elsewhere_w = 0.0
 
     @classmethod
@@ -71,21 +77,25 @@ class Backstop:
         limits = [limit for limit in find_limits(root, packages) if os.access(limit.file, os.W_OK)]
         return cls(limits) if limits else None
 
-    def observe(self, total_w: float | None) -> None:
-        """Learn from the sensor's latest reading how much is drawn outside the packages."""
+    def measure(self) -> None:
+        """Read the packages' own watts over the interval that has just ended."""
         watts = {limit: meter.sample().watts for limit, meter in self._meters.items()}
-        known = {limit: own_w for limit, own_w in watts.items() if own_w is not None}
-        for limit, own_w in known.items():
+        self._latest_w = {limit: own_w for limit, own_w in watts.items() if own_w is not None}
+        for limit, own_w in self._latest_w.items():
             self._idle_w[limit] = min(own_w, self._idle_w.get(limit, own_w))
-        if total_w is not None and known:
+
+    def learn(self, total_w: float) -> None:
+        """Learn from the sensor's reading of that interval what is drawn outside the packages."""
+        if self._latest_w:
             # A rise counts at once and a fall slowly, which errs towards the cap.
-            latest_w = max(total_w - sum(known.values()), 0.0)
+            latest_w = max(total_w - sum(self._latest_w.values()), 0.0)
             faded_w = self._elsewhere_w + _FORGETTING * (latest_w - self._elsewhere_w)
             self._elsewhere_w = max(latest_w, faded_w)
 
     def writes(self, cap_w: float, packages_in_use: Collection[int]) -> Writes:
         """Limits that add up to the packages' part of the cap."""
-        budget_w = cap_w - math.ceil(self._elsewhere_w - 0.5)
+        # In whole watts, so that noise does not rewrite the limits at every reading.
+        budget_w = cap_w - math.ceil(round(self._elsewhere_w, 1))
         even_w = budget_w / len(self.limits)
         unused_w = {
             limit: min(_UNUSED_PACKAGE_SLACK * self._idle_w.get(limit, even_w), even_w)

@@ -68,12 +68,15 @@ class Cgroup:
             }
         )
 
-    def controllers_to_enable(self) -> dict[str, list[str]]:
-        """By each v2 parent's folder, the controllers that it does not yet pass down."""
+    def controllers_to_undo(self) -> dict[str, list[str]]:
+        """By each v2 parent's folder, the controllers that it passes down only for wattpace."""
         missing: dict[str, list[str]] = {}
         for controller, folder in self.folders.items():
             enabled = sysfs.read(folder.parent / "cgroup.subtree_control")
-            if enabled is not None and controller not in ("cpuacct", *enabled.split()):
+            if enabled is None or controller == "cpuacct":
+                continue
+            others = {path.name.startswith(NAME_PREFIX) for path in folder.parent.glob("*/")}
+            if controller not in enabled.split() or others == {True}:
                 missing.setdefault(str(folder.parent), []).append(controller)
         return missing
 

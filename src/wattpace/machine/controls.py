@@ -113,7 +113,7 @@ def _package_knobs(
 def _make_cgroup(grant: Grant, journal: Journal) -> Cgroup:
     planned = Cgroup.of_process().child(journal.name)
     journal.found.cgroups = sorted({str(folder) for folder in planned.folders.values()})
-    journal.found.controllers = planned.controllers_to_enable()
+    journal.found.controllers = planned.controllers_to_undo()
     journal.save()
     return planned.make(grant.cpus)
 

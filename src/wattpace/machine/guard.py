@@ -66,8 +66,7 @@ class Guard:
             self._process = self._start()
 
     def dismiss(self) -> None:
-        """End the guard, once there is nothing left for it to do."""
-        self._process.kill()
+        """Let the guard finish any restore that we could not, and end."""
         self._process.communicate()
 
     def _start(self) -> "subprocess.Popen[bytes]":

@@ -136,13 +136,16 @@ class Journal:
                     changes[target] = [before, value]
         if not changes:
             return
-        self.latest.written |= changes
+        earlier = self.latest.written
+        self.latest.written = earlier | changes
         self._save_latest()
         for target, (_, value) in changes.items():
             try:
                 write_target(target, value)
             except OSError as error:
                 self._give_up(target, f"cannot be written ({error.strerror})")
+                if target not in earlier:
+                    del self.latest.written[target]  # so there is nothing to put back
 
     def write_safe(self, processes: ProcessSet) -> None:
         """Go to the safe setting."""
@@ -165,6 +168,12 @@ class Journal:
         """Whether a knob that holds this value was last written by us, if at all."""
         ours = self.latest.written.get(target, [self.found.values[target]])
         return self.latest.is_lost or any(_same(value, candidate) for candidate in ours)
+
+    def forget(self, targets: Iterable[str]) -> None:
+        """Drop knobs that are no longer ours to put back."""
+        for target in targets:
+            self.latest.written.pop(target, None)
+        self._save_latest()
 
     def clear(self) -> None:
         """Delete the journal's files, the one that marks its existence first."""

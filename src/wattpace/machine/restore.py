@@ -34,15 +34,15 @@ class Restoration:
 
 def job_processes(journal: Journal) -> ProcessSet:
     """The job's processes, as far as the journal tells."""
-    folders = [Path(name) for name in journal.found.cgroups if Path(name).is_dir()]
-    if folders:
-        return cgroup.Cgroup({"cpuacct": folders[0]})
+    for folder in journal.found.cgroups:
+        if (group := cgroup.Cgroup({"cpuacct": Path(folder)})).threads():
+            return group
     job = journal.found.job
     return ProcessTree(lambda: [job.pid] if job and job.is_running() else [])
 
 
 def restore(journal: Journal, outcome: Restoration) -> None:
-    """Undo everything, going on past failures. The journal stays only if something failed."""
+    """Undo everything, going on past failures. Only what failed stays in the journal."""
     failures_before = len(outcome.failed)
     for target in reversed(journal.found.values):
         if target in journal.latest.written or journal.latest.is_lost:
@@ -62,6 +62,8 @@ def restore(journal: Journal, outcome: Restoration) -> None:
                 sysfs.write(f"{parent}/cgroup.subtree_control", f"-{controller}")
     if len(outcome.failed) == failures_before:
         journal.clear()
+    else:
+        journal.forget([*outcome.restored, *outcome.left_alone])
 
 
 def _restore_knob(journal: Journal, target: str, outcome: Restoration) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _MOST_PLAUSIBLE_W = 1e6  # firmware reports 0 or about 4.29 MW for "unknown"
+_SHARE_FOR_TURNING = 0.15
 
 
 class Sample(NamedTuple):
@@ -14,7 +15,12 @@ class Sample(NamedTuple):
 
     watts: float | None
     since_s: float
-    """The monotonic time from which on the watts were drawn. A repeat has the same one."""
+    """It shows the effect of what was done before this monotonic time. Repeats share one."""
+
+    @classmethod
+    def mean(cls, watts: float | None, start_s: float, end_s: float) -> "Sample":
+        """A mean over a window, whose first moments may go to deciding and turning knobs."""
+        return cls(watts, start_s + _SHARE_FOR_TURNING * (end_s - start_s))
 
 
 def plausible(watts: object) -> float | None:

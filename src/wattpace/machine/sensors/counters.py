@@ -33,7 +33,7 @@ class EnergyCounter:
             used_uj += self._range_uj or 0
         watts = used_uj / 1e6 / elapsed_s
         believable = 0 <= watts < _MOST_W_PER_COUNTER and elapsed_s < _LONGEST_GAP_S
-        return Sample(watts if believable else None, before_s)
+        return Sample.mean(watts if believable else None, before_s, self._last_s)
 
 
 def read_counter(path: Path) -> int | None:
@@ -106,7 +106,7 @@ class ModelSensor(Sensor):
     def __init__(self, idle_w: float, peak_w: float, stat: Path = Path("/proc/stat")) -> None:
         if peak_w <= idle_w:
             raise InputError(f"--peak is {peak_w:g}W: give more than --idle, which is {idle_w:g}W")
-        self.idle_w, self._span_w, self._stat = idle_w, peak_w - idle_w, stat
+        self._idle_w, self._span_w, self._stat = idle_w, peak_w - idle_w, stat
         self._cpu_count = os.cpu_count() or 1
         self.covers = f"the whole machine, estimated as {idle_w:g} W idle to {peak_w:g} W busy"
         self.most_w_per_cpu = self._span_w / self._cpu_count
@@ -118,7 +118,8 @@ class ModelSensor(Sensor):
         if idle_s is None or idle_before_s is None:
             return Sample(None, before_s)
         busy_share = 1 - (idle_s - idle_before_s) / (self._cpu_count * (now_s - before_s))
-        return Sample(self.idle_w + self._span_w * min(max(busy_share, 0.0), 1.0), before_s)
+        watts = self._idle_w + self._span_w * min(max(busy_share, 0.0), 1.0)
+        return Sample.mean(watts, before_s, now_s)
 
     def _idle_time(self) -> tuple[float | None, float]:
         # The kernel times idleness exactly, but only samples who is busy at each tick.

@@ -1,0 +1,171 @@
+import math
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.machine.emulator import Server, put
+from wattpace.errors import InputError, MachineError
+from wattpace.machine import frequency, sysfs
+from wattpace.machine.backstop import Backstop
+from wattpace.machine.cgroup import Cgroup
+from wattpace.machine.controls import take_controls
+from wattpace.machine.grant import Grant
+from wattpace.machine.placement import chosen_cpus, placement_knobs
+from wattpace.machine.topology import Topology
+
+ALTERNATING = [[(0, 4), (2, 6)], [(1, 5), (3, 7)]]
+SHARED = ("cpu_ghz", "uncore_ghz")
+
+
+@pytest.fixture
+def server(tmp_path):
+    return Server(tmp_path / "root", ALTERNATING)
+
+
+@pytest.fixture
+def take(server, tmp_path):
+    def take(cpus, notes=None, names=SHARED, **options):
+        grant = Grant(server.root, Topology.read(server.root), frozenset(cpus), **options)
+        notify = ([] if notes is None else notes).append
+        return take_controls(grant, tmp_path / "state", notify, names=names)
+
+    return take
+
+
+@given(st.frozensets(st.integers(0, 300)))
+def test_cpu_lists_survive_a_round_trip(cpus):
+    assert sysfs.parse_cpus(sysfs.format_cpus(cpus)) == cpus
+
+
+def test_placement_follows_the_topology_not_the_numbers(server):
+    topology = Topology.read(server.root)
+    assert chosen_cpus(topology, {"smt": 0, "sockets": 1, "cores": 2}) == {0, 2}
+    assert chosen_cpus(topology, {"smt": 1, "sockets": 2, "cores": 1}) == {0, 4, 1, 5}
+
+
+@given(st.frozensets(st.integers(0, 9), min_size=1), st.data())
+def test_no_setting_leaves_the_granted_cpus(granted, data):
+    topology = Topology(dict(enumerate(ALTERNATING))).within(granted)
+    knobs = placement_knobs(topology)
+    setting = {name: data.draw(st.sampled_from(values)) for name, values in knobs.items()}
+    assert set() < chosen_cpus(topology, setting) <= granted
+    assert chosen_cpus(topology, {k: values[-1] for k, values in knobs.items()}) == topology.cpus
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["epyc-naples-2s", "arm-gb10-cppc", "arm-qcom-shared-policies", "core-raptorlake-hybrid"],
+)
+def test_frequencies_stay_inside_each_policy_as_found(unpack, name):
+    root = unpack(name)
+    knob = frequency.cpu_knob(root, Topology.read(root).cpus)
+    for ghz in knob.values:
+        for target, khz in knob.writes(ghz).items():
+            policy = Path(target).parent
+            assert sysfs.read_int(policy / "scaling_min_freq") <= int(khz) <= sysfs.read_int(target)
+            assert khz in (sysfs.read(policy / "scaling_available_frequencies") or khz).split()
+    assert all(sysfs.read(target) == khz for target, khz in knob.writes(knob.values[-1]).items())
+
+
+def test_uncore_uses_clusters_alone_where_they_exist(unpack):
+    knob = frequency.uncore_knob(unpack("xeon-sierraforest-2s-tpmi"), [1])
+    top = {Path(target).parent.name: khz for target, khz in knob.writes(knob.values[-1]).items()}
+    assert top == {"uncore03": "2200000", "uncore04": "2400000", "uncore05": "2400000"}
+
+
+@pytest.mark.parametrize(
+    ("cpus", "options", "packages"),
+    [
+        ({0, 2, 4}, {}, []),
+        ({0, 2, 4, 6, 1}, {}, [0]),
+        (range(8), {"quota_cpus": 2}, []),
+        ({0}, {"exclusive": True}, [0, 1]),
+    ],
+)
+def test_shared_knobs_are_written_only_on_whole_packages(server, take, cpus, options, packages):
+    before = server.knob_files()
+    with take(cpus, **options) as controls:
+        controls.apply(controls.floor)
+        controls.limit(controls.floor, 80)
+        for package in (0, 1):
+            lowered = [
+                sysfs.read_int(server.frequency_file(package)) == 800_000,
+                sysfs.read_int(server.uncore_file(package)) == 800_000,
+                server.limit_w(package) <= 80,
+            ]
+            assert lowered == [package in packages] * 3
+    assert server.knob_files() == before
+
+
+def test_each_package_has_one_writer(take):
+    notes = []
+    with take({0, 2, 4, 6}) as first, take({1, 3, 5, 7}) as second, take(range(8), notes) as third:
+        assert first.knobs.keys() == second.knobs.keys() == set(SHARED)
+        assert not third.knobs
+        assert "another wattpace run" in notes[0]
+        with pytest.raises(MachineError, match="another wattpace run"), take({0}, exclusive=True):
+            pass
+
+
+def test_another_programs_change_is_noticed_and_left_alone(server, take):
+    notes = []
+    with take(range(8), notes) as controls:
+        controls.apply(controls.floor)
+        sysfs.write(server.frequency_file(3), 1_234_000)
+        controls.apply({"cpu_ghz": 2.0, "uncore_ghz": 0.8})
+        assert sysfs.read_int(server.frequency_file(2)) == 2_000_000
+    assert "changed by another program" in notes[0]
+    assert sysfs.read_int(server.frequency_file(3)) == 1_234_000
+    assert sysfs.read_int(server.frequency_file(2)) == 3_000_000
+
+
+def test_a_write_that_did_not_take_is_noticed(server, take):
+    notes = []
+    with take(range(8), notes) as controls:
+        controls.apply(controls.floor)
+        sysfs.write(server.uncore_file(0), 2_400_000)
+        controls.check()
+    assert notes == ["a write to max_freq_khz did not take"]
+
+
+def test_restore_goes_on_past_a_failure_and_can_be_repeated(server, take, wattpace, tmp_path):
+    before, notes, broken = server.knob_files(), [], server.frequency_file(4)
+    with take(range(8), notes) as controls:
+        controls.apply(controls.floor)
+        broken.rename(tmp_path / "aside")
+    assert "could not put back" in notes[0]
+    assert server.knob_files() == {path: text for path, text in before.items() if path != broken}
+    restore = ["restore", "--root", server.root, "--state-dir", tmp_path / "state"]
+    assert wattpace(*restore).returncode == 1
+    (tmp_path / "aside").rename(broken)
+    assert wattpace(*restore).returncode == 0
+    assert server.knob_files() == before
+
+
+def test_an_unknown_knob_is_refused(take):
+    with pytest.raises(InputError, match="'turbo'"), take({0}, names=["turbo"]):
+        pass
+
+
+def test_the_backstop_shares_the_cap_and_never_raises_a_limit(server):
+    backstop = Backstop.if_writable(server.root, [0, 1])
+    for cap_w in (60.06, 250, 1e9):
+        writes = backstop.writes(cap_w, [0, 1])
+        limits_uw = [int(value) for target, value in writes.items() if "power_limit" in target]
+        assert sum(limits_uw) == min(math.floor(cap_w) * 1e6, 300e6)
+
+
+def test_cgroup_v2_files_under_a_schedulers_quota(tmp_path):
+    top = tmp_path / "cgroup"
+    put(top / "batch", **{"cpu.max": "250000 100000"})
+    put(top / "batch/step", **{"cgroup.controllers": "cpu memory", "cpu.max": "max 100000"})
+    put(top / "batch/step", **{"cpu.stat": "usage_usec 1500000\nuser_usec 1"})
+    mount = f"30 24 0:26 / {top} rw - cgroup2 cgroup2 rw"
+    put(tmp_path / "proc", cgroup="0::/batch/step", mountinfo=mount)
+    group = Cgroup.of_process(tmp_path / "proc")
+    assert group.folders.keys() == {"cpu", "cpuacct"}
+    assert (group.granted_cpus(), group.cpu_time_s()) == (2.5, 1.5)
+    assert list(group.quota_writes(0.7).values()) == ["35000 50000"]
+    assert list(group.quota_writes(None).values()) == ["max 50000"]
