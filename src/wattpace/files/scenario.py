@@ -1,12 +1,12 @@
 """Scenario files, read into the keywords of `wattpace.rack.Scenario`."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from wattpace.errors import InputError
 from wattpace.files.gains import RECORDED, read_gains
+from wattpace.files.toml import read_toml
 
 _BUILT_IN = re.compile("M[1-8]|Q[1-4]", re.IGNORECASE)
 
@@ -14,14 +14,7 @@ _BUILT_IN = re.compile("M[1-8]|Q[1-4]", re.IGNORECASE)
 def read_scenario(path: Path | str) -> dict[str, Any]:
     """The file's keys, with each gain file read from beside it."""
     path = Path(path)
-    try:
-        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the scenario {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8, which TOML requires: save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+    keys = read_toml(path, "scenario")
     tenants = keys.get("tenants", [])
     if not isinstance(tenants, list) or not all(isinstance(kind, dict) for kind in tenants):
         raise InputError(f"{path}: start each kind of tenant with [[tenants]], in double brackets")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from wattpace.errors import InputError
 
@@ -43,6 +43,13 @@ class Checked(BaseModel):
             # A misspelt key is also a missing one, and the spelling is the cause.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
             raise InputError(_explain(dict(fault), list(type(self).model_fields))) from None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_switches(cls, value: Any) -> Any:
+        if isinstance(value, bool):  # pydantic would take it for 0 or 1
+            raise InputError(f"{str(value).lower()} has no meaning here: give a number or a name")
+        return value
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with these values changed."""
