@@ -19,6 +19,17 @@ _COMMANDS = {
     "replay": "Run policies on recorded or modelled servers.",
     "rack simulate": "Simulate tenants who share a breaker.",
     "rack gains": "Turn two Spark event logs into a gain file.",
+    "rack demo": "Run a real coordinator and agents on loopback, with modelled servers.",
+    "rack coordinator": "Run the provider's service for a live rack.",
+    "rack agent": "Run a tenant's agent for one server.",
+    "rack add": "Add a tenant, and print its token.",
+    "rack revoke": "Revoke a tenant, or one of the provider's tokens.",
+    "rack tenants": "List the tenants and their balances.",
+    "rack token": "Print a new token for a meter, a viewer or a tenant.",
+    "rack statements": "Export what tenants owe.",
+    "rack emergency": "Stop all sprints until recovery ends.",
+    "rack noise": "Show what a privacy budget costs in noise.",
+    "rack account": "Show a tenant its own charges and the privacy spent.",
     "report": "Write the HTML page for a results folder.",
 }
 

@@ -54,6 +54,11 @@ def caller(request: Request, *roles: str) -> Caller:
     return found
 
 
+def token_digest(request: Request) -> str:
+    """The digest of the request's token, by which a long response can tell that it is revoked."""
+    return digest(_token(request.scope))
+
+
 async def read_body(request: Request, model: type[_Model]) -> _Model:
     """The request's JSON. Call it after `caller`, so that nobody else's body is ever parsed."""
     try:

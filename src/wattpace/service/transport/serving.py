@@ -50,6 +50,10 @@ class Listener:
         scheme = "https" if self._tls else "http"
         self.url = f"{scheme}://{named_host}:{self._socket.getsockname()[1]}"
 
+    def close(self) -> None:
+        """Let go of the socket, which `serve` does by itself."""
+        self._socket.close()
+
     def serve(self, app: FastAPI, background: Background | None = None) -> None:
         """Serve until SIGTERM or SIGINT, and then return.
 
@@ -74,7 +78,7 @@ class Listener:
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         with ExitStack() as undo:
-            undo.enter_context(self._socket)
+            undo.callback(self.close)
             # uvicorn raises the signal again once it has stopped, which would skip our callers.
             if threading.current_thread() is threading.main_thread():
                 for number in signal.SIGTERM, signal.SIGINT:

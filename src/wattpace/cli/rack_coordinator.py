@@ -1,0 +1,14 @@
+"""`wattpace rack coordinator`."""
+
+from wattpace.cli.rack_options import RackFile, notify
+from wattpace.errors import needs_extra
+from wattpace.service.coordinator.config import RackConfig
+
+
+def rack_coordinator(config: RackFile, /) -> None:
+    """Run the provider's service until it is stopped: meter, publish, bill."""
+    settings = RackConfig.read(config)
+    with needs_extra("service"):
+        from wattpace.service.coordinator.server import run_coordinator
+
+        run_coordinator(settings, notify)

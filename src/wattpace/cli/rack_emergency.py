@@ -1,0 +1,15 @@
+"""`wattpace rack emergency`."""
+
+from wattpace.cli.rack_options import RackFile, notify, provider_files
+
+
+def rack_emergency(config: RackFile, /, *, recovery: str | None = None) -> None:
+    """Stop all sprints now. A coordinator that is not running begins the recovery when it starts.
+
+    Args:
+        recovery: For how long, such as 15min. It cannot be cut short. Default: as configured.
+    """
+    with provider_files(config) as (settings, ledger):
+        recovery_s = (settings.replace(recovery=recovery) if recovery else settings).recovery
+        ledger.raise_alarm(recovery_s)
+    notify(f"sprints stop now, and stay stopped for {recovery_s:g} s after this round")
