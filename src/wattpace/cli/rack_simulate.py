@@ -51,7 +51,7 @@ def rack_simulate(
     json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
 ) -> None:
     """Simulate tenants who share a breaker."""
-    rack = _load(scenario)
+    rack = _load(scenario, Path(workload or _DEFAULT_WORKLOAD).name)
     rack = rack.replace(
         tenants=_resized(_with_workload(rack.tenants, workload), servers),
         privacy=rack.privacy.replace(**_given(epsilon=epsilon, delta=delta)),
@@ -83,9 +83,9 @@ def _given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _load(path: Path | None) -> Scenario:
+def _load(path: Path | None, default_name: str) -> Scenario:
     keys = read_scenario(path) if path else {}
-    keys.setdefault("tenants", [{"workload": _DEFAULT_WORKLOAD, "name": _DEFAULT_WORKLOAD}])
+    keys.setdefault("tenants", [{"workload": _DEFAULT_WORKLOAD, "name": default_name}])
     try:
         return Scenario(**keys)
     except InputError as error:
@@ -100,7 +100,7 @@ def _with_workload(tenants: tuple[Tenants, ...], workload: str | None) -> tuple[
             f"--workload is {workload!r}, but the scenario has {len(tenants)} kinds of tenant: "
             "change the one you mean in the file"
         )
-    return (tenants[0].replace(workload=read_workload(workload), name=Path(workload).name),)
+    return (tenants[0].replace(workload=read_workload(workload)),)
 
 
 def _resized(tenants: tuple[Tenants, ...], servers: int | None) -> tuple[Tenants, ...]:

@@ -13,8 +13,13 @@ from wattpace.rack.kernels import kernel, new_key, random_bits, uniform
 from wattpace.rack.scenario import Scenario
 from wattpace.rack.tables import COOLING_BITS, SHARE_BITS, build_tables
 
-BYTES_PER_SERVER = 23
-_MOVE_BITS = 64 - COOLING_BITS
+Bits = NDArray[np.uint64]
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.float32]
+
+BYTES_PER_SERVER = 31
+_MOVE_BITS = np.uint64(64 - COOLING_BITS)
+_MOVE_MASK = np.uint64(2 ** (64 - COOLING_BITS) - 1)
 
 RACK = np.dtype(
     [
@@ -35,25 +40,26 @@ RACK = np.dtype(
 
 
 class Game(NamedTuple):
-    """The state of a rack. The first seven arrays have one entry a server, kind after kind."""
+    """The state of a rack. The first eight arrays have one entry a server, kind after kind."""
 
-    signal: NDArray[np.float32]  # the gain of a sprint now, or the queue length that is seen
-    active: NDArray[np.bool_]  # neither cooling nor in recovery
-    wants: NDArray[np.bool_]  # the policy's decisions, which count only where `active`
-    sprinted: NDArray[np.bool_]  # in the last round
-    reward: NDArray[np.float32]  # the last round's gain before tax: at most 0 for a queue
+    signal: Floats  # the gain of a sprint now, or the queue length that is seen
+    active: Flags  # neither cooling nor in recovery
+    wants: Flags  # the policy's decisions, which count only where `active`
+    sprinted: Flags  # in the last round
+    reward: Floats  # the last round's gain before tax: at most 0 for a queue
     sprints: NDArray[np.int32]  # this epoch's
     state: NDArray[np.int64]  # the chain's state, the place in the trace, or the queue's length
+    luck: Bits  # this round's draw: made in a loop of its own, which is vectorised
     rack: NDArray[Any]  # one record of RACK
     totals: NDArray[np.float64]  # each kind's summed reward this epoch
     kinds: NDArray[Any]
     moves: NDArray[Any]
-    gains: NDArray[np.float32]
+    gains: Floats
 
 
 def new_game(scenario: Scenario, rng: np.random.Generator) -> Game:
     """A rack at its first round, with every server cooling."""
-    types = (np.float32, np.bool_, np.bool_, np.bool_, np.float32, np.int32, np.int64)
+    types = (np.float32, np.bool_, np.bool_, np.bool_, np.float32, np.int32, np.int64, np.uint64)
     arrays: list[Any] = [np.zeros(scenario.servers, dtype) for dtype in types]
     arrays += [np.zeros(1, RACK), np.zeros(len(scenario.tenants)), None, None, None]
     game = with_rules(Game(*arrays), scenario)
@@ -93,23 +99,20 @@ def play_round(game: Game) -> None:
         kind = game.kinds[index]
         own = slice(kind["first"], kind["stop"])
         signal, wants, sprinted = game.signal[own], game.wants[own], game.sprinted[own]
-        state, reward, active = game.state[own], game.reward[own], game.active[own]
+        state, reward, luck = game.state[own], game.reward[own], game.luck[own]
         if not np.isnan(kind["threshold"]):
             threshold = kind["threshold"]
             for server in range(len(wants)):
                 wants[server] = signal[server] >= threshold
-        draws = rack["server_key"], rack["round"] * servers + kind["first"]
-        sprinters += _sprint(
-            kind["stay_cooling"], draws, wants, active, sprinted, game.sprints[own]
-        )
-        moves = game.moves[kind["first_move"] :]
+        key, counter = rack["server_key"], rack["round"] * servers + kind["first"]
+        for server in range(len(luck)):
+            luck[server] = random_bits(key, counter + server)
+        sprinters += _sprint(kind, luck, wants, game.active[own], sprinted, game.sprints[own])
+        moves, gains = game.moves[kind["first_move"] :], game.gains[kind["first_gain"] :]
         if kind["states"]:
-            gains = game.gains[kind["first_gain"] :]
-            _advance_chains(
-                moves, kind["row_length"], gains, draws, sprinted, state, signal, reward
-            )
+            _advance_chains(kind, moves, gains, luck, sprinted, state, signal, reward)
         else:
-            _advance_queues(moves, kind, draws, sprinted, state, signal, reward)
+            _advance_queues(kind, moves, luck, sprinted, state, signal, reward)
         game.totals[index] += _total(reward)
     if _advance_breaker(rack, sprinters / servers):
         for server in range(servers):
@@ -118,17 +121,14 @@ def play_round(game: Game) -> None:
 
 @kernel()
 def _sprint(
-    stay_cooling: int,
-    draws: tuple[int, int],
-    wants: NDArray[np.bool_],
-    active: NDArray[np.bool_],
-    sprinted: NDArray[np.bool_],
-    sprints: NDArray[np.int32],
+    kind: Any, luck: Bits, wants: Flags, active: Flags, sprinted: Flags, sprints: NDArray[np.int32]
 ) -> int:
+    """Sprint and cool. What is left of `luck` is scaled to a place in a row of moves."""
+    stay_cooling, row_length = np.uint64(kind["stay_cooling"]), np.uint64(kind["row_length"])
     sprinters = 0
     for server in range(len(wants)):
-        bits = random_bits(draws[0], draws[1] + server)
-        cooled = np.int64(bits >> np.uint64(_MOVE_BITS)) >= stay_cooling
+        cooled = luck[server] >> _MOVE_BITS >= stay_cooling
+        luck[server] = (luck[server] & _MOVE_MASK) * row_length
         sprint = active[server] & wants[server]
         active[server] = (active[server] | cooled) & ~sprint
         sprinted[server] = sprint
@@ -138,48 +138,46 @@ def _sprint(
 
 
 @kernel()
-def _draw_move(moves: NDArray[Any], row: int, row_length: int, bits: np.uint64) -> int:
-    mask = np.uint64(2**_MOVE_BITS - 1)
-    scaled = (bits & mask) * np.uint64(row_length)
-    move = moves[np.uint64(row * row_length) + (scaled >> np.uint64(_MOVE_BITS))]
-    kept = (scaled & mask) >> np.uint64(_MOVE_BITS - SHARE_BITS) < move["share"]
+def _move(moves: NDArray[Any], row_start: int, luck: np.uint64) -> int:
+    move = moves[np.uint64(row_start) + (luck >> _MOVE_BITS)]
+    outcome, alias = move["outcome"], move["alias"]
+    kept = (luck & _MOVE_MASK) >> (_MOVE_BITS - np.uint64(SHARE_BITS)) < move["share"]
     # Arithmetic, because a branch on a coin toss is mispredicted half the time.
-    return int(move["alias"] + kept * (move["outcome"] - move["alias"]))
+    return int(alias + kept * (outcome - alias))
 
 
 @kernel()
 def _advance_chains(
+    kind: Any,
     moves: NDArray[Any],
-    row_length: int,
-    gains: NDArray[np.float32],
-    draws: tuple[int, int],
-    sprinted: NDArray[np.bool_],
+    gains: Floats,
+    luck: Bits,
+    sprinted: Flags,
     state: NDArray[np.int64],
-    signal: NDArray[np.float32],
-    reward: NDArray[np.float32],
+    signal: Floats,
+    reward: Floats,
 ) -> None:
+    row_length = kind["row_length"]
     for server in range(len(state)):
         reward[server] = signal[server] * np.float32(sprinted[server])
     for server in range(len(state)):
-        bits = random_bits(draws[0], draws[1] + server)
-        state[server] = _draw_move(moves, state[server], row_length, bits)
-        signal[server] = gains[np.uint64(state[server])]
+        following = _move(moves, state[server] * row_length, luck[server])
+        state[server], signal[server] = following, gains[np.uint64(following)]
 
 
 @kernel()
 def _advance_queues(
-    moves: NDArray[Any],
     kind: Any,
-    draws: tuple[int, int],
-    sprinted: NDArray[np.bool_],
+    moves: NDArray[Any],
+    luck: Bits,
+    sprinted: Flags,
     length: NDArray[np.int64],
-    signal: NDArray[np.float32],
-    reward: NDArray[np.float32],
+    signal: Floats,
+    reward: Floats,
 ) -> None:
     row_length, longest_seen, cost = kind["row_length"], kind["longest_seen"], kind["cost"]
     for server in range(len(length)):
-        bits = random_bits(draws[0], draws[1] + server)
-        length[server] += _draw_move(moves, int(sprinted[server]), row_length, bits)
+        length[server] += _move(moves, sprinted[server] * row_length, luck[server])
     for server in range(len(length)):
         length[server] = max(length[server], 0)
         signal[server] = min(length[server], longest_seen)
@@ -187,7 +185,7 @@ def _advance_queues(
 
 
 @kernel(fastmath=True)
-def _total(values: NDArray[np.float32]) -> float:
+def _total(values: Floats) -> float:
     total = 0.0
     for index in range(len(values)):
         total += values[index]

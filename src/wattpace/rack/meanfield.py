@@ -97,23 +97,27 @@ def _queue_curve(queue: Queue, stay_cooling: float) -> Curve:
     """Lengths are followed until longer ones no longer occur, in steps of 1 where that fits."""
     spread = math.sqrt(queue.arrival_rate + queue.service_rate + 1)
     backlog = max(0, queue.arrival_rate - queue.service_rate) / (1 - stay_cooling)
-    longest = math.ceil(queue.longest_seen + 12 * spread + 12 * backlog)
+    # Past a dozen rounds' scatter, a higher threshold adds to the queue and saves no sprints.
+    highest = min(queue.longest_seen, 12 * spread)
+    longest = math.ceil(highest + 12 * spread + 12 * backlog)
     for _ in range(4):  # a queue that sprints cannot hold has no longest length
-        curve, share_at_longest = _truncated_queue_curve(queue, stay_cooling, longest)
+        curve, share_at_longest = _truncated_queue_curve(queue, stay_cooling, highest, longest)
         if share_at_longest[np.argmax(curve.gain)] < _NEGLIGIBLE:
             break
         longest *= 2
     return curve
 
 
-def _truncated_queue_curve(queue: Queue, stay_cooling: float, longest: int) -> tuple[Curve, Array]:
+def _truncated_queue_curve(
+    queue: Queue, stay_cooling: float, highest: float, longest: int
+) -> tuple[Curve, Array]:
     step = math.ceil(longest / _QUEUE_STATES)
     lengths = np.arange(0, longest + step, step)
     nominal, sprinting = (_queue_moves(queue, fast, step, len(lengths)) for fast in (False, True))
     after_round = np.column_stack([-queue.cost * lengths, lengths == lengths[-1]])
     rewards = nominal @ after_round, sprinting @ after_round
     empty = np.eye(len(lengths))[0]
-    seen = lengths[lengths <= queue.longest_seen]
+    seen = lengths[lengths <= highest]
     thresholds = _thinned(seen.astype(float), _QUEUE_THRESHOLDS)
     sometimes = _long_run(
         (nominal, sprinting), rewards, stay_cooling, empty, seen >= thresholds[:, None]

@@ -76,11 +76,6 @@ class PacsNoNoise(Taxed):
         self._shares = [(first, stop, aligned_zeros(SCRATCH)) for first, stop in pairwise(edges)]
         self._pool = ThreadPoolExecutor(threads)
 
-    @property
-    def thresholds(self) -> Floats:
-        """The mean of each agent's threshold now, as a gain or a queue length."""
-        return self._agents.mean * self._agents.threshold_unit
-
     def play(self, game: Game, rounds: int) -> None:
         agents, fraction = self._agents, np.float32(self._fraction)
         taxes, exploration = self._coordinator.tax_per_round, self._learning.exploration

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from wattpace.errors import InputError
-from wattpace.rack.checked import Checked, Count, Numbers, Positive
+from wattpace.rack.checked import Checked, Numbers, Positive
 
 MAX_CHAIN_STATES = 500
 MAX_GAIN = 1e12  # servers hold gains in single precision, and learners square them
@@ -68,7 +68,8 @@ class Queue(Checked):
     service_rate: Rate
     sprint_service_rate: Rate
     cost: Annotated[float, Field(gt=0, le=1e6)] = 0.02  # of each task that waits after a round
-    seen_up_to: Count | None = None  # the longest queue that an agent tells apart
+    # The longest queue that an agent tells apart from longer ones.
+    seen_up_to: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
 
     @property
     def longest_seen(self) -> int:
