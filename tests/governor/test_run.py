@@ -80,7 +80,7 @@ def test_the_job_keeps_its_streams_and_the_model_is_labelled(start):
 
 
 def test_observe_writes_no_knob_and_counts_what_the_job_reports(start, server):
-    report = "from wattpace.machine.reported import progress; progress(5)"
+    report = "from wattpace import progress; progress(5)"
     script = f"echo 2 >&$WATTPACE_PROGRESS_FD; {sys.executable} -c '{report}' 9>&-; echo; exec cat"
     run = start("--observe", script=script)
     run.process.stdout.readline()

@@ -130,6 +130,20 @@ def test_a_write_that_did_not_take_is_noticed(server, take):
     assert notes == ["a write to max_freq_khz did not take"]
 
 
+def test_a_value_that_the_driver_rounds_is_still_put_back(server, take, monkeypatch):
+    def write_rounded(path, value, permits, write_if=sysfs.write_if):
+        write_if(path, int(value) // 400_000 * 400_000, permits)
+
+    before, notes = server.knob_files(), []
+    monkeypatch.setattr(sysfs, "write_if", write_rounded)
+    with take(range(8), notes) as controls:
+        for ghz in (1.0, 1.4, 2.2, 1.4):
+            controls.apply({"cpu_ghz": ghz, "uncore_ghz": 0.8})
+            controls.check()
+    assert not notes
+    assert server.knob_files() == before
+
+
 def test_restore_goes_on_past_a_failure_and_can_be_repeated(server, take, wattpace, tmp_path):
     before, notes, broken = server.knob_files(), [], server.frequency_file(4)
     with take(range(8), notes) as controls:

@@ -3,8 +3,11 @@
 import math
 import os
 import secrets
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -18,6 +21,7 @@ Notify = Callable[[str], None]
 """Takes one sentence for the user."""
 
 _CHECKED_PER_INTERVAL = 16
+_TIME_TO_APPLY_S = 0.005  # cpufreq applies a write from a worker thread
 _ROUNDING = 0.002  # hardware keeps limits and time windows in units of its own
 
 
@@ -34,6 +38,13 @@ def read_target(target: str) -> str | None:
 def write_target(target: str, value: str) -> None:
     """Write one knob, or raise OSError."""
     (gpu.write_control if target.startswith(gpu.PREFIX) else sysfs.write)(target, value)
+
+
+def _write_if(target: str, value: str, permits: Callable[[str | None], bool]) -> None:
+    if not target.startswith(gpu.PREFIX):
+        sysfs.write_if(target, value, permits)
+    elif permits(gpu.read_control(target)):
+        gpu.write_control(target, value)
 
 
 def _same(read: str, written: str) -> bool:
@@ -65,6 +76,8 @@ class Latest:
 
     written: dict[str, list[str]] = field(default_factory=dict)
     """By target, the value before our last write and the value written."""
+    reads_as: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By target and value written, what it read as where that differed."""
     safe_values: Writes = field(default_factory=dict)
     safe_cpus: list[int] = field(default_factory=list)
     is_lost: bool = False
@@ -80,6 +93,7 @@ class Journal:
         self.notify = notify
         self._given_up: set[str] = set()
         self._to_check = cycle(found.values)
+        self._read_back_of: dict[str, set[str]] = defaultdict(set)
 
     @classmethod
     def begin(cls, folder: StateFolder, root: Path, notify: Notify) -> "Journal":
@@ -128,28 +142,11 @@ class Journal:
 
     def write(self, values: Writes) -> None:
         """Write those that differ from our last write, unless someone else has taken them over."""
-        changes = {}
-        for target, value in values.items():
-            if target not in self._given_up and value != self._expected(target):
-                before = self._check(target)
-                if target not in self._given_up:
-                    changes[target] = [before, value]
-        if not changes:
-            return
-        earlier = self.latest.written
-        self.latest.written = earlier | changes
-        self._save_latest()
-        for target, (_, value) in changes.items():
-            try:
-                write_target(target, value)
-            except OSError as error:
-                self._give_up(target, f"cannot be written ({error.strerror})")
-                if target not in earlier:
-                    del self.latest.written[target]  # so there is nothing to put back
+        self._write({t: value for t, value in values.items() if value != self._ours(t)[-1]})
 
     def write_safe(self, processes: ProcessSet) -> None:
-        """Go to the safe setting."""
-        self.write(self.latest.safe_values)
+        """Go to the safe setting. All of it is written, as a kill may have cut a write short."""
+        self._write(self.latest.safe_values)
         if self.latest.safe_cpus:
             pin(processes, self.latest.safe_cpus)
 
@@ -162,12 +159,11 @@ class Journal:
         count = min(len(self.found.values), _CHECKED_PER_INTERVAL)
         for target in islice(self._to_check, count):
             if target not in self._given_up:
-                self._check(target)
+                self._check(target, self._ours(target), read_target(target))
 
     def is_ours(self, target: str, value: str) -> bool:
         """Whether a knob that holds this value was last written by us, if at all."""
-        ours = self.latest.written.get(target, [self.found.values[target]])
-        return self.latest.is_lost or any(_same(value, candidate) for candidate in ours)
+        return self.latest.is_lost or self._could_be(target, self._ours(target), value)
 
     def forget(self, targets: Iterable[str]) -> None:
         """Drop knobs that are no longer ours to put back."""
@@ -182,19 +178,57 @@ class Journal:
             if name.startswith(f"{self.name}."):
                 self.folder.remove(name)
 
-    def _expected(self, target: str) -> str:
-        written = self.latest.written.get(target)
-        return written[-1] if written else self.found.values[target]
+    def _write(self, values: Writes) -> None:
+        before = {target: self._ours(target) for target in values if target not in self._given_up}
+        if not before:
+            return
+        earlier = self.latest.written
+        changes = {target: [ours[-1], values[target]] for target, ours in before.items()}
+        self.latest.written = earlier | changes
+        self._save_latest()
+        for target, ours in before.items():
+            try:
+                _write_if(target, values[target], partial(self._check, target, ours))
+            except OSError as error:
+                self._give_up(target, f"cannot be written ({error.strerror})")
+        if self._given_up.intersection(changes):
+            changes = {t: change for t, change in changes.items() if t not in self._given_up}
+            self.latest.written = earlier | changes
+            self._save_latest()
+        self._read_back({t: values[t] for t in changes if values[t] not in self._read_back_of[t]})
 
-    def _check(self, target: str) -> str:
-        expected = self._expected(target)
-        value = read_target(target) or expected
-        if not _same(value, expected):
-            if self.is_ours(target, value):
-                self.notify(f"a write to {_kind(target)} did not take")
-            else:
-                self._give_up(target, "was changed by another program")
-        return value
+    def _read_back(self, values: Writes) -> None:
+        """Learn how drivers round or clamp new values, lest that pass for someone else's change."""
+        if not values:
+            return
+        time.sleep(_TIME_TO_APPLY_S)
+        differs = False
+        for target, value in values.items():
+            self._read_back_of[target].add(value)
+            if (read := read_target(target)) and not _same(read, value):
+                self.latest.reads_as.setdefault(target, {})[value] = read
+                differs = True
+        if differs:
+            self._save_latest()
+
+    def _ours(self, target: str) -> list[str]:
+        return self.latest.written.get(target) or [self.found.values[target]]
+
+    def _could_be(self, target: str, ours: list[str], value: str) -> bool:
+        reads_as = self.latest.reads_as.get(target, {})
+        return any(_same(value, written) or value == reads_as.get(written) for written in ours)
+
+    def _check(self, target: str, ours: list[str], value: str | None) -> bool:
+        """Whether a knob that holds this value is still ours to write."""
+        if not value or _same(value, ours[-1]) or self.latest.is_lost:
+            return True
+        if not self._could_be(target, ours, value):
+            self._give_up(target, "was changed by another program")
+            return False
+        if _same(value, ours[0]):
+            self.notify(f"a write to {_kind(target)} did not take")
+            self._read_back_of[target].clear()
+        return True
 
     def _give_up(self, target: str, cause: str) -> None:
         self._given_up.add(target)

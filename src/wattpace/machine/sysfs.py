@@ -1,13 +1,14 @@
 """The kernel's one-line files, and its lists of CPUs."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
 
 from wattpace.errors import InputError
 
 CPU_FOLDER = "sys/devices/system/cpu"
+_PAGE_BYTES = 4096
 
 
 def checked_root(root: Path) -> Path:
@@ -22,11 +23,15 @@ def read(path: Path | str) -> str | None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            return os.read(descriptor, 4096).partition(b"\n")[0].decode(errors="replace").strip()
+            return _first_line(os.read(descriptor, _PAGE_BYTES))
         finally:
             os.close(descriptor)
     except OSError:
         return None
+
+
+def _first_line(content: bytes) -> str:
+    return content.partition(b"\n")[0].decode(errors="replace").strip()
 
 
 def read_int(path: Path | str) -> int | None:
@@ -43,6 +48,19 @@ def write(path: Path | str, value: object) -> None:
     try:
         # Cut afterwards, so that a plain file under --root is never empty. The kernel ignores it.
         os.ftruncate(descriptor, os.write(descriptor, f"{value}\n".encode()))
+    finally:
+        os.close(descriptor)
+
+
+def write_if(path: str, value: str, permits: Callable[[str], bool]) -> None:
+    """Write if `permits` accepts what the file holds. Half the cost of a read and a write."""
+    descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+    try:
+        content = os.read(descriptor, _PAGE_BYTES)
+        if permits(_first_line(content)):
+            length = os.pwrite(descriptor, f"{value}\n".encode(), 0)
+            if length < len(content):
+                os.ftruncate(descriptor, length)
     finally:
         os.close(descriptor)
 
