@@ -173,7 +173,7 @@ def selfish(workloads, seeds, _) -> Iterator[Row]:
 
 
 def best_rise(workload, servers, thresholds, seeds):
-    """One server tries each threshold, and is compared with itself as a learner on the same draws."""
+    """A server for each threshold, compared with itself as a learner on the same draws."""
 
     def lead_over_the_rest(thresholds, policy):
         tenants = [Tenants(workload=workload, servers=servers - len(thresholds))]
@@ -203,7 +203,7 @@ def mixed(workloads, seeds, _) -> Iterator[Row]:
 def speed(*_) -> Iterator[Row]:
     """>= 30 million learning agent-steps/s, and a million servers in under 2 GB"""
     for name in ("M4", "Q2"):
-        for servers, epochs in ((1000, 120), (1_000_000, 3)):
+        for servers, epochs in ((1000, 120), (1_000_000, 4)):
             rate = runs(rack(name, servers, epochs=epochs), [0])[0].agent_steps_per_second
             yield f"{name}, N={servers:,}: {rate / 1e6:.0f} million agent-steps/s", rate >= 30e6
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

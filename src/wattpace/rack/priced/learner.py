@@ -23,7 +23,7 @@ _MEMORY_ROUNDS = 200.0
 # A tenant is undecided within this share of the price, where little is at stake. Were it not,
 # tenants with the same gains would all switch at one price, and no price would fill the rack.
 _WAVER = 0.08
-_LONGEST_WAIT_ROUNDS = 100.0
+LONGEST_WAIT_ROUNDS = 100.0
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 # A server's state is one row of floats. A fitted line takes five: its weight, and the running
@@ -61,7 +61,7 @@ def _line(state: NDArray[np.float64], line: int, steepest: float) -> tuple[float
     mean_x, mean_y = state[line + 1], state[line + 2]
     variance = state[line + 3] - mean_x * mean_x
     slope = (state[line + 4] - mean_x * mean_y) / (variance + 1e-9 * state[line + 3] + 1e-300)
-    slope = min(max(slope, 0.0), steepest)
+    slope = min(max(slope, -1.0), steepest)
     return mean_y - slope * mean_x, slope
 
 
@@ -72,11 +72,12 @@ def _waiting_saved(state: NDArray[np.float64], length: float) -> float:
         _fit(state, _NOMINAL, state[_LENGTH], length)
     state[_LENGTH] = length
     # One more task waits until the queue next empties: on average, as long as it has been busy.
-    state[_BUSY_ROUNDS] = min(state[_BUSY_ROUNDS] + 1, _LONGEST_WAIT_ROUNDS) if length else 0.0
+    state[_BUSY_ROUNDS] = min(state[_BUSY_ROUNDS] + 1, LONGEST_WAIT_ROUNDS) if length else 0.0
     if length:
         state[_WAITS_SEEN] = min(state[_WAITS_SEEN] + 1, _MEMORY_ROUNDS / 2)
         state[_WAIT] += (state[_BUSY_ROUNDS] - state[_WAIT]) / state[_WAITS_SEEN]
     intercept, slope = _line(state, _NOMINAL, 1.0)
+    # The floor keeps a line fitted on short queues from saying that a long one will vanish.
     return max(intercept + slope * length, length / 4) * max(state[_WAIT], 1.0)
 
 
@@ -105,7 +106,7 @@ def decide(
     surplus = max(gain - price, 0.0)
     intercept, slope = _line(state, _COOLING_COST, 0.9)
     intercept = max(intercept, 0.0)
-    forgone = intercept + slope * surplus
+    forgone = max(intercept + slope * surplus, 0.0)
     worth_of_active = max(surplus - forgone, 0.0) + stay_cooling * forgone
     _fit(state, _COOLING_COST, state[_SURPLUS], state[_STILL_COOLING] * worth_of_active)
     state[_SURPLUS], state[_STILL_COOLING] = surplus, 1.0
@@ -144,7 +145,7 @@ class Learner:
     def decide(self, signal: float, *, price: float, active: bool, on_turn: bool) -> bool:
         """Whether to sprint, given this round's gain in the price's unit, or the queue length."""
         lowest = 0 if self._wait_cost else -1e100
-        if not lowest <= signal <= 1e100:
+        if not lowest <= float(signal) <= 1e100:
             kind = "queue length" if self._wait_cost else "gain"
             raise InputError(f"the {kind} is {signal}; give a number from {lowest} to 1e100")
         if not 0 <= price < math.inf:
@@ -158,9 +159,12 @@ class Learner:
 
     def restore(self, state: dict[str, Any]) -> Self:
         """Go on from an earlier `state()`."""
-        learned = np.array(state.get("learned", []), dtype=np.float64)
-        whole = learned.shape == self._state.shape and np.isfinite(learned).all()
-        if state.get("format") != 1 or not whole:
+        try:
+            learned = np.array(state["learned"], dtype=np.float64).reshape(STATE_SIZE)
+            whole = state["format"] == 1 and np.isfinite(learned).all()
+        except (KeyError, TypeError, ValueError):
+            whole = False
+        if not whole:
             raise InputError("the learner's state is damaged or from a newer wattpace; remove it")
         if state.get("queue") != (self._wait_cost > 0):
             raise InputError("the learner's state is for another kind of signal; remove it")

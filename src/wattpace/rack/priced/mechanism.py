@@ -14,8 +14,9 @@ from wattpace.rack.priced.steering import Search, Tracker, best_fraction, demand
 # Turns fill about 0.88 of the safe seats. A price picks better sprints, but not if all are alike.
 _LEAST_FILL = 0.83
 _ROUNDS_HELD_BACK = 3.0  # what the widening of turns takes from an epoch's sprints, in rounds
-_FIRST_CREDIT_ROUNDS, _MOST_CREDIT_ROUNDS = 1200, 2400
-_FINE_IN_PRICES = 100.0
+# The rack opens only with an emergency in hand. It starts with some rounds' worth of the tolerance,
+# and makes up for that by earning less than the whole.
+_FIRST_CREDIT_ROUNDS, _MOST_CREDIT_ROUNDS, _EARNED_SHARE = 1200, 2400, 0.75
 _DRIFT = 0.01  # of the true fraction in an epoch, for the published filter
 
 
@@ -30,7 +31,7 @@ class Terms(Checked):
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.005
     recovery_rounds: Positive = 1 / 0.12  # the mean length of a recovery
     first_price: Annotated[float, Field(ge=1e-12, le=1e12)] = 0.5  # where the search begins
-    fine: Positive = 100.0  # more than any tenant gains from one sprint
+    fine: Positive = 100.0  # more than any sprint is worth; the price stays within it
 
     @property
     def safe_seats(self) -> int:
@@ -177,11 +178,13 @@ class Mechanism:
     def _spend(self, emergencies: int) -> None:
         now, tolerance = self._now, self.terms.tolerance
         most = max(tolerance * _MOST_CREDIT_ROUNDS, 2.0)
-        now.credit = min(now.credit + tolerance * self.terms.rounds_per_epoch, most) - emergencies
+        earned = _EARNED_SHARE * tolerance * self.terms.rounds_per_epoch
+        now.credit = min(now.credit + earned, most) - emergencies
 
     def _search_again(self) -> None:
         if isinstance(tracker := self._now.steering, Tracker):
-            self._now.steering = Search(max(2 * tracker.price, tracker.scale), tracker.price)
+            too_low = self.bulletin.price
+            self._now.steering = Search(max(3 * too_low, tracker.scale), too_low)
 
     def _priced(self, turns: Bulletin, open_since: int | None) -> Bulletin:
         """Put a price on an epoch of free turns, and open it to all, as far as is safe."""
@@ -202,5 +205,5 @@ def _turns(terms: Terms, epoch: int, first_round: int) -> Bulletin:
 
 
 def _at_price(turns: Bulletin, price: float, open_since: int | None) -> Bulletin:
-    fine = max(turns.fine, _FINE_IN_PRICES * price)
-    return replace(turns, price=price, fine=fine, open_since=open_since)
+    # No sprint is worth the fine, so a higher price would only chase tenants who ignore prices.
+    return replace(turns, price=min(price, turns.fine), open_since=open_since)

@@ -10,10 +10,10 @@ from wattpace.rack.kernels import kernel, new_key
 from wattpace.rack.policy import Metered, Policy, Settlement
 from wattpace.rack.priced import privacy
 from wattpace.rack.priced.bulletin import turn
-from wattpace.rack.priced.learner import STATE_SIZE, decide, first_states
+from wattpace.rack.priced.learner import LONGEST_WAIT_ROUNDS, STATE_SIZE, decide, first_states
 from wattpace.rack.priced.mechanism import Mechanism, Terms
 from wattpace.rack.scenario import Breaker, Scenario
-from wattpace.rack.workloads import Queue
+from wattpace.rack.workloads import Queue, Trace, Workload
 
 _turn = kernel()(turn)
 _NEVER = 2**62
@@ -30,14 +30,16 @@ class Priced(Policy):
         scale = privacy.noise_scale(
             budget.epsilon, budget.delta, scenario.window_epochs, sensitivity
         )
+        workloads = [kind.workload for kind in scenario.tenants]
         terms = Terms(
             servers=scenario.servers,
             noise_scale=scale,
             rounds_per_epoch=rounds,
             tolerance=scenario.tolerance,
+            fine=scenario.fine or max(100.0, 10 * max(map(_most_worth, workloads))),
             **_limits(scenario.breaker, scenario.servers),
         )
-        self.mechanism = Mechanism(terms.replace(fine=scenario.fine or terms.fine))
+        self.mechanism = Mechanism(terms)
         self.first_seed = new_key(rng)
         self.sigma = terms.sigma
         self._rng, self._noise_scale = rng, scale
@@ -45,7 +47,6 @@ class Priced(Policy):
         self._states = first_states(self.first_seed, scenario.servers)
         self._out_of_turn = np.zeros(scenario.servers, np.int32)
         self._stay_cooling = np.array([kind.stay_cooling for kind in scenario.tenants])
-        workloads = [kind.workload for kind in scenario.tenants]
         self._wait_costs = np.array([w.cost if isinstance(w, Queue) else 0.0 for w in workloads])
 
     def play(self, game: Game, rounds: int) -> None:
@@ -77,6 +78,13 @@ class Priced(Policy):
         figures = {"price": closing.price, "by_turns": float(closing.open_since is None)}
         published = math.nan if following.fraction is None else following.fraction
         return Settlement(charges, published, figures)
+
+
+def _most_worth(workload: Workload) -> float:
+    """Stands in for the provider's rough idea of its tenants, from which it sets the fine."""
+    if isinstance(workload, Queue):
+        return workload.cost * workload.longest_seen * LONGEST_WAIT_ROUNDS
+    return float((workload.scaled_gains if isinstance(workload, Trace) else workload.gains).max())
 
 
 def _limits(breaker: Breaker, servers: int) -> dict[str, float]:

@@ -17,7 +17,7 @@ _FULL_UPTAKE = 0.88  # some servers are still cooling when their turn comes
 _CURVE_ERROR = 0.08  # real demand is not a logistic curve
 _MOST_PROBES = 30
 
-_LINEAR_BELOW = 0.25  # of the searched price, so that the price can reach 0 and leave it again
+_LINEAR_BELOW = 0.1  # of the searched price, so that the price can reach 0 and leave it again
 _STEP_PER_WIDTH, _LEAST_STEP, _LARGEST_STEP = 2.5, 0.025, 5.0
 _STEP_RATE, _STEP_DECAY = 0.2, 0.04
 _LARGEST_LOG_CHANGE = 0.7  # of the price or its step in one epoch
@@ -73,7 +73,7 @@ class Search:
     def demand(self, fraction: float) -> Demand:
         """Weigh logistic demand curves by the probes, for the price that would give `fraction`."""
         wanted = min(2.1 * fraction, 0.6)  # in an open rack, cooling holds back about half
-        heavy_tailed_prior = -2 * np.log1p(_LOG_PRICES**2 / 3)
+        heavy_tailed_prior = -np.log1p(_LOG_PRICES**2)
         log_belief = np.tile(heavy_tailed_prior, (len(_WIDTHS), 1))
         for price, uptake, noise in self.probes:
             above = np.clip((math.log(price / self.guess) - _LOG_PRICES) / _WIDTHS, -50, 50)
