@@ -77,6 +77,7 @@ def test_the_job_keeps_its_streams_and_the_model_is_labelled(start):
     assert "oops" in run.stderr and "Broken pipe" not in run.stderr
     assert "(estimated)" in run.stderr
     assert run.summary()["sensor"]["estimated"]
+    assert run.rows()[0]["watts_are"] == "estimated"
 
 
 def test_observe_writes_no_knob_and_counts_what_the_job_reports(start, server):
@@ -139,6 +140,7 @@ def test_a_cap_below_idle_is_refused_before_the_job_starts(start, server):
         ("--cap 60W -- no-such-program", "no-such-program"),
         ("--cap 60W --policy best -- true", "rapl"),
         (f"--cap 200W --policy rapl {' '.join(MODEL)} -- true", "RAPL limit"),
+        (f"--cap 200W --knobs cpu_ghz {' '.join(MODEL)} -- true", "cpu_ghz"),
     ],
 )
 def test_bad_input_gets_one_message(wattpace, tmp_path, arguments, named):

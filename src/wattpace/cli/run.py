@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from wattpace.cli.machine_options import Root, StateDir
 from wattpace.errors import InputError
@@ -44,7 +44,7 @@ def run(
     no_memory: bool = False,
     plain_env: bool = False,
     control: Path | None = None,
-    seed: int = 0,
+    seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     out: Path | None = None,
     root: Root = Path("/"),
     state_dir: StateDir = None,
@@ -56,7 +56,7 @@ def run(
         cap: The watts to stay below, such as 80W.
         observe: Only measure, and write no knob. A cap is then optional, and only counted against.
         policy: In place of the default: scope, scope-no, stageopt, bo, static, or rapl alone.
-        risk: The default policy's trade of safety for speed.
+        risk: Above 1 the default policy is faster and breaks the cap more, below 1 the reverse.
         idle: For --sensor model, the machine's watts when idle.
         peak: For --sensor model, its watts with every CPU busy.
         sensor_lag: How long a hwmon, Redfish or command meter takes to show a change in full.
@@ -75,7 +75,6 @@ def run(
     from wattpace.governor.governor import TunerOptions
     from wattpace.governor.job import inherited_environment
     from wattpace.governor.run import RunOptions, run_job
-    from wattpace.machine.controls import CPU_KNOBS
     from wattpace.machine.sensors.choice import SensorOptions
 
     if cap is None and not observe:
@@ -104,7 +103,7 @@ def run(
             observe=observe,
             sensor=sensors,
             tuner=TunerOptions(policy, seed, extra={"risk": risk}),
-            knobs=knobs.replace(",", " ").split() if knobs else CPU_KNOBS,
+            knobs=knobs.replace(",", " ").split() if knobs else (),
             progress=progress,
             root=root,
             exclusive=exclusive,
@@ -124,7 +123,7 @@ def run(
 def _in_words(summary: Mapping[str, Any]) -> list[str]:
     sensor, progress = summary["sensor"], summary["progress"]
     label = " (estimated)" if sensor["estimated"] else ""
-    power = "no reading"
+    power = "no reading" if summary["duration_s"] >= summary["interval_s"] else "too short to tell"
     if summary["peak_w"] is not None:
         power = "mean {mean_w:.1f} W, peak {peak_w:.1f} W, {energy_j:,.0f} J".format_map(summary)
         power += label

@@ -77,9 +77,10 @@ class RunFolder:
         self._writer = None if not user_may_write and only_we_can_change(self.path) else user
 
     @contextmanager
-    def record(self, knobs: Sequence[str]) -> Iterator[Record]:
+    def record(self, knobs: Sequence[str], estimated: bool = False) -> Iterator[Record]:
         """Make the folder and its `seconds.csv`."""
-        header = ["second", "duration_s", *knobs, *_MEASURED, "status"]
+        header = ["second", "duration_s", *knobs, *_MEASURED, "status", "watts_are"]
+        label = "estimated" if estimated else "measured"
         stack = ExitStack()
         try:
             with files_as(self._writer):
@@ -93,7 +94,7 @@ class RunFolder:
 
         def add_row_or_note(row: Iterable[object]) -> None:
             with self._noting_failure():
-                add_row(row)
+                add_row([*row, label])
 
         try:
             yield Record(knobs, add_row_or_note)

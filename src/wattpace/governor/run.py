@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from wattpace.errors import InputError
+from wattpace.errors import InputError, MachineError
 from wattpace.governor.cap_control import CapControl
 from wattpace.governor.governor import RAPL_POLICY, Governor, TunerOptions
 from wattpace.governor.job import Job, check_command, with_full_width
@@ -42,7 +42,8 @@ class RunOptions:
     observe: bool = False
     sensor: SensorOptions = field(default_factory=SensorOptions)
     tuner: TunerOptions = field(default_factory=TunerOptions)
-    knobs: Sequence[str] = CPU_KNOBS
+    knobs: Sequence[str] = ()
+    """Those that must be turned. None at all means every CPU knob that may be."""
     progress: Choice = "auto"
     root: Path = Path("/")
     exclusive: bool = False
@@ -76,6 +77,11 @@ def run_job(options: RunOptions) -> dict[str, Any]:
         run = _Run(options, grant, sensor, notes, outer)
         with ExitStack() as inner:
             controls = inner.enter_context(_take_controls(options, grant, sensor, notes))
+            if lacking := [name for name in options.knobs if name not in controls.knobs]:
+                raise MachineError(
+                    f"--knobs names {lacking[0]}, which cannot be turned for this job: "
+                    "leave it out, or see `wattpace doctor`"
+                )
             summary = run.govern(controls, inner)
         run.finish(summary)
     return summary
@@ -92,7 +98,7 @@ def _check_policy(options: TunerOptions) -> None:
 def _take_controls(
     options: RunOptions, grant: Grant, sensor: Sensor, notes: Notes
 ) -> AbstractContextManager[Controls]:
-    names = options.knobs if options.tunes else ()
+    names = (options.knobs or CPU_KNOBS) if options.tunes else ()
     gpus = gpu.job_gpus(options.environment) if set(names) & set(gpu.GPU_KNOBS) else []
     backstop = not options.observe and sensor.covers_cpus
     return take_controls(grant, options.state_dir, notes, names=names, gpus=gpus, backstop=backstop)
@@ -122,10 +128,10 @@ class _Run:
         tuner_options = replace(options.tuner, memory=self._recall())
         cap_w = math.inf if options.observe else options.cap_w
         governor = Governor(controls, sensor, cap_w, tuner_options, self._notes)
-        record = stack.enter_context(self._folder.record(list(controls.knobs)))
+        record = stack.enter_context(self._folder.record(list(controls.knobs), sensor.estimated))
         if not options.sensor.specs and not options.observe:
             self._notes(f"the cap covers {sensor.covers}")
-        if options.tunes and "cpu_quota" in options.knobs and "cpu_quota" not in controls.knobs:
+        if options.tunes and not options.knobs and "cpu_quota" not in controls.knobs:
             self._notes("there is no CPU quota, as no cgroup may be made: see `wattpace doctor`")
         job, meter = self._launch(controls, stack)
         wait_until: Callable[[float], bool] = job.wait_until
