@@ -21,7 +21,8 @@ class ReplayedServer:
         self._rng = rng
         self._index: int | None = None
         self._measured_index: int | None = None
-        self._progress = 0.0
+        self.progress = 0.0
+        """The share of the job that is done."""
         self._delayed_w: deque[float] = deque(maxlen=trace.meter.delay_s + 1)
         self._smoothed_w: float | None = None
         self.true_watts: list[float] = []
@@ -33,7 +34,7 @@ class ReplayedServer:
         trace, index = self._trace, self._index
         assert index is not None, "apply a setting first"
         # The slack absorbs the rounding of 1/T summed T times.
-        progress = self._progress + 1e-9
+        progress = self.progress + 1e-9
         if progress >= 1:
             return None
         length_s = int(trace.lengths_s[index])
@@ -45,8 +46,8 @@ class ReplayedServer:
             work = growth * activity * math.exp(_OBJECTIVE_NOISE * self._rng.standard_normal())
         else:
             work = share * trace.work[sample]
-        duration_s = min(1.0, (1 - self._progress) / growth)
-        self._progress += growth
+        duration_s = min(1.0, (1 - self.progress) / growth)
+        self.progress += growth
         self._measured_index = index
         self.true_watts.append(float(trace.watts[sample]))
         return Reading(self._metered(self.true_watts[-1]), float(work), duration_s)

@@ -16,6 +16,7 @@ class _Reading(NamedTuple):
     index: int
     objective: float | None
     safety: float
+    cap: float
 
 
 class Evidence:
@@ -30,7 +31,7 @@ class Evidence:
 
     def add(self, index: int, objective: float | None, safety: float) -> None:
         """Record one valid reading."""
-        self._readings.append(_Reading(index, objective, safety))
+        self._readings.append(_Reading(index, objective, safety, self._problem.cap))
         self._count += 1
         if index == self._problem.start and safety >= max(self._problem.cap, self._cap_at_start):
             self.start_proved_unsafe = True
@@ -39,10 +40,14 @@ class Evidence:
         """The unbroken run of readings at or over the cap that ends with the latest, newest first."""
         run = []
         for reading in reversed(self._readings):
-            if reading.safety < self._problem.cap:
+            if not self._is_violation(reading):
                 break
             run.append(reading)
         return run
+
+    def _is_violation(self, reading: _Reading) -> bool:
+        """A change of cap neither makes an earlier reading a violation nor lets one stand."""
+        return reading.safety >= max(reading.cap, self._problem.cap)
 
     def safest(self) -> int:
         """The knobs' safest values, unless another setting has just read clearly lower."""
@@ -60,7 +65,7 @@ class Evidence:
         broke_cap = {reading.index for reading in self._readings if reading.safety >= cap}
         objectives: dict[int, list[float | None]] = defaultdict(list)
         for reading in reversed(after_start_up if self._count > _START_UP_READINGS else []):
-            if reading.safety >= cap:
+            if self._is_violation(reading):
                 break
             objectives[reading.index].append(reading.objective)
         shown = {

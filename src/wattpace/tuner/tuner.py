@@ -12,14 +12,16 @@ import numpy as np
 
 from wattpace.errors import InputError
 from wattpace.tuner.evidence import Evidence
+from wattpace.tuner.pace import Pace
 from wattpace.tuner.policy import Policy, Problem, Static
 from wattpace.tuner.space import Setting, Space
 from wattpace.tuner.status import Status
 from wattpace.tuner.thesis import BayesianOptimisation, Scope, ScopeWithoutLocality, StageOpt
 
 MEMORY_FORMAT = 1
-DEFAULT_POLICY = "scope"
+DEFAULT_POLICY = "pace"
 POLICIES: dict[str, Callable[..., Policy]] = {
+    "pace": Pace,
     "scope": Scope,
     "scope-no": ScopeWithoutLocality,
     "stageopt": StageOpt,

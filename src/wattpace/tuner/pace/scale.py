@@ -1,0 +1,26 @@
+"""Any objective on a scale where a difference means a share."""
+
+import math
+
+_SMALLEST_SHARE = 0.02
+
+
+class ObjectiveScale:
+    """Logs for an objective that is a rate. One that can be negative has no logs, so it is scaled."""
+
+    def __init__(self) -> None:
+        self._magnitude = 0.0
+        self._is_signed = False
+
+    def convert(self, objective: float | None) -> float | None:
+        """The reading on the scale, or None where it says nothing."""
+        if objective is None:
+            return None
+        if self._is_signed or objective < 0:
+            if not self._is_signed:
+                self._magnitude, self._is_signed = max(self._magnitude, -objective), True
+            return math.asinh(objective / self._magnitude)
+        if objective > 0:
+            self._magnitude = objective
+            return math.log(objective)
+        return math.log(_SMALLEST_SHARE * self._magnitude) if self._magnitude else None
