@@ -121,7 +121,7 @@ class Pace(Policy):
         log_cap, margin = math.log(self.problem.cap), self._margin()
         peak = self._slots.forecast(pool, self._peaks.belief())
         current = pool.indices.searchsorted(self._current)
-        leaps = np.maximum(peak.means - peak.means[current], 0)
+        leaps = np.maximum(peak.means - peak.means[current], 0) * (not self._job_is_known)
         chance = peak.chance_above(log_cap, np.hypot(margin, _MARGIN_PER_LEAP * leaps))
         is_safe = chance <= _MAX_CHANCE
         self._safe_set = pool.indices[is_safe]

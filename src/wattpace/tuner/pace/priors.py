@@ -117,7 +117,7 @@ def _imagine_servers(
 
     # In units of one socket's idle power: the uncore, and busy cores that draw f·V². A job's
     # heaviest phase is more parallel than the job as a whole.
-    uncore_power = ratio_between(0.4, 3) * uncore ** between(1, 2.5)
+    uncore_power = ratio_between(0.4, 3) * uncore ** between(1, 2.5) * quota ** between(0, 1)
     busy_threads = 1 / (serial / 2 + (1 - serial / 2) / threads)
     busy_share = np.minimum(busy_threads, sockets * cores * (1 + 0.15 * smt)) / cores.max()
     core_power = ratio_between(2, 10) * clock ** between(1.5, 3)

@@ -12,8 +12,9 @@ from wattpace.tuner.space import Floats
 
 _OPENING_READINGS = 30
 _READINGS_TO_JUDGE = 3
-_ALIKE = 0.12
-_UNLIKE = 0.2
+_SHARE_THAT_MUST_MATCH = 0.7
+_ALIKE = 0.15
+_UNLIKE = 0.3
 _NEAR_PEAK = 0.25
 _OVER_PEAK = 0.12
 _HEAVIER = 0.08
@@ -87,8 +88,8 @@ class Recall:
             return
         gaps = objectives - np.interp(log_work, self._log_work, self._objectives)
         gaps = gaps[log_work <= self._log_work[-1]]
-        mismatch = math.sqrt(np.mean(gaps**2)) if len(gaps) else math.inf
-        self.is_refuted |= mismatch > _UNLIKE
+        mismatch = np.quantile(np.abs(gaps), _SHARE_THAT_MUST_MATCH) if len(gaps) else math.inf
+        self.is_refuted |= bool(mismatch > _UNLIKE)
         remembered_so_far = self._safeties[: self._log_work.searchsorted(log_work[-1]) + 1]
         self.is_confirmed = bool(
             mismatch < _ALIKE
