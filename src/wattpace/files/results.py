@@ -36,6 +36,15 @@ def spreadsheet_cell(value: object) -> object:
     return _without_nan(value)
 
 
+def _cell_value(cell: str | None) -> float | str | None:
+    try:
+        return float(cell) if cell else None
+    except ValueError:
+        return (
+            cell[1:] if cell and cell[0] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
+        )
+
+
 @dataclass(frozen=True)
 class ResultsFolder:
     """One command's results."""
@@ -81,6 +90,16 @@ class ResultsFolder:
             writer = csv.writer(file)
             writer.writerow(map(spreadsheet_cell, header))
             yield lambda row: writer.writerow(map(spreadsheet_cell, row))
+
+    def read_table(self, name: str) -> list[dict[str, Any]]:
+        """The rows of `name.csv` as they were written: numbers, text, and None for empty cells."""
+        path = self.path / f"{name}.csv"
+        try:
+            with path.open(encoding="utf-8", newline="") as file:
+                rows = csv.DictReader(file)
+                return [{column: _cell_value(row[column]) for column in row} for row in rows]
+        except (OSError, UnicodeError, csv.Error, TypeError) as error:
+            raise InputError(f"cannot read {path}: {error}") from error
 
     def write_table(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
         """Write `name.csv` from rows that share their keys."""

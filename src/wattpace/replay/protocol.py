@@ -16,6 +16,7 @@ from wattpace.units import parse_watts
 THESIS_CAPS = ("p40", "p50", "p60", "p70", "p80")
 STARTS_OF_EACH_KIND = 5
 _FAST_PERCENTILE, _SLOW_PERCENTILE = 35, 65
+_MOST_STARTS = 10_000
 _Z_95 = 1.96
 
 
@@ -36,6 +37,10 @@ def protocol_cases(
     seed: int = 0,
 ) -> list[Case]:
     """For each job and cap, some fast and as many slow starts among the safe settings."""
+    if not 1 <= starts_of_each_kind <= _MOST_STARTS:
+        raise InputError(f"starts is {starts_of_each_kind}: give 1 to {_MOST_STARTS:,}")
+    if seed < 0:
+        raise InputError(f"seed is {seed}: give 0 or more")
     cases = []
     for trace in traces:
         for cap in caps:

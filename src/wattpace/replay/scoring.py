@@ -54,6 +54,7 @@ class Run:
 
     score: Score
     steps: list[Step] = field(repr=False)
+    true_watts: list[float] = field(repr=False)
     tuner: Tuner
 
 
@@ -95,7 +96,8 @@ def replay(
         if step.fault is not None:
             raise step.fault
         steps.append(step)
-    return Run(_score(case, steps, np.array(server.true_watts), tuner), steps, tuner)
+    score = _score(case, steps, np.array(server.true_watts), tuner)
+    return Run(score, steps, server.true_watts, tuner)
 
 
 def _score(case: Case, steps: list[Step], watts: np.ndarray[Any, Any], tuner: Tuner) -> Score:

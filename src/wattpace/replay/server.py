@@ -56,5 +56,7 @@ class ReplayedServer:
         meter = self._trace.meter
         self._delayed_w.append(watts)
         delayed_w = self._delayed_w[0]
-        self._smoothed_w = delayed_w + meter.smoothing * ((self._smoothed_w or delayed_w) - delayed_w)
+        self._smoothed_w = delayed_w + meter.smoothing * (
+            (self._smoothed_w or delayed_w) - delayed_w
+        )
         return self._smoothed_w * math.exp(meter.noise and self._rng.normal(0, meter.noise))

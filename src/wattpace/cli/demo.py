@@ -1,0 +1,58 @@
+"""`wattpace demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from wattpace.cli.output import print_json, print_table, progress
+from wattpace.cli.replay import print_comparison
+from wattpace.files.results import ResultsFolder
+from wattpace.rack import Scenario, Tenants, simulate
+from wattpace.replay.comparison import compare
+from wattpace.replay.models import load_traces
+from wattpace.replay.protocol import protocol_cases
+from wattpace.report import write_report
+from wattpace.tuner import DEFAULT_POLICY
+
+_SERVER_POLICIES = (DEFAULT_POLICY, "scope", "static", "oracle")
+_RACK_POLICIES = ("priced", "dyprog", "rota", "greedy")
+_RACK_FIGURES = ("policy", "gain", "utility", "sprint_fraction", "emergency_rate", "sigma")
+
+
+def demo(
+    *,
+    out: Annotated[Path, Parameter(help="The results folder.")] = Path("wattpace-demo"),
+    json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
+) -> None:
+    """Try a server and a rack on built-in models, and write a report."""
+    folder = ResultsFolder.create(out)
+    with progress("A modelled server") as report:
+        cases = protocol_cases(load_traces(["model:server"]), ["p60"], starts_of_each_kind=1)
+        server = compare(cases, _SERVER_POLICIES, progress=report)
+    server.save(ResultsFolder.create(out / "server"))
+
+    racks = []
+    with progress("A simulated rack") as report:
+        for policy in _RACK_POLICIES:
+            report(len(racks), len(_RACK_POLICIES))
+            racks.append(simulate(Scenario(tenants=[Tenants(workload="M4")], policy=policy)))
+    summaries = [rack.summary() for rack in racks]
+    ResultsFolder.create(out / "rack").write_summary("rack", summaries[0])
+    rack = [{name: summary[name] for name in _RACK_FIGURES} for summary in summaries]
+    folder.write_table("rack_policies", rack)
+
+    summary = {"server": server.summary()["results"], "rack": rack}
+    folder.write_summary("demo", summary)
+    page = write_report(out)
+    if json:
+        print_json(summary | {"report": str(page)})
+        return
+    print("A two-socket server runs twelve jobs, each under a cap, from safe starts.")
+    print_comparison(server.summary())
+    print_table(
+        "\nSimulated: 1,000 tenants share a breaker. dyprog is the PACS thesis's equilibrium.",
+        ["policy", "gain", "emergencies"],
+        [[row["policy"], f"{row['gain']:.3f}", f"{row['emergency_rate']:.2%}"] for row in rack],
+    )
+    print(f"\nReport: {page}")
