@@ -59,13 +59,15 @@ def learning(name, scenario):
 
 
 def restart(name, scenario):
-    """workload, first threshold, never learning / dyprog, learning / dyprog"""
+    """workload, first threshold, never learning, default settings, bolder settings"""
     exact = run(scenario, "dyprog").utility[LAST].mean()
     first = 2.0 if isinstance(scenario.tenants[0].workload, Queue) else 0.9
     bad = Learning(first_threshold=first)
     frozen = run(scenario, "pacs-no-noise", learning=bad.replace(actor_rate=0), epochs=25)
     learnt = run(scenario, "pacs-no-noise", learning=bad)
-    yield [f"{first:g}", *(f"{r.utility[LAST].mean() / exact:.0%}" for r in (frozen, learnt))]
+    bold = run(scenario, "pacs-no-noise", learning=bad.replace(actor_rate=1e-3, exploration=0.3))
+    shares = [result.utility[LAST].mean() / exact for result in (frozen, learnt, bold)]
+    yield [f"{first:g}", *(f"{share:.0%}" for share in shares)]
 
 
 def adapting(name, scenario):

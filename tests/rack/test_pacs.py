@@ -37,7 +37,7 @@ def test_it_learns_its_way_out_of_a_bad_first_threshold(name, first):
     assert share_of_dyprog(name, first_threshold=first) > 0.93
 
 
-def test_after_a_surge_its_queues_are_shorter_than_stale_dyprogs():
+def test_with_trips_its_queues_after_a_surge_are_shorter_than_stale_dyprogs():
     calm = BUILT_IN["Q1"].replace(arrival_rate=28)
     surge = rack(calm, 50, changes=[Change(epoch=60, arrival_factor=1.3)])
     learnt, stale = (simulate(surge.replace(policy=name)) for name in ("pacs-no-noise", "dyprog"))

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from wattpace.rack.kernels import kernel
+from wattpace.rack.result import Array
 from wattpace.rack.workloads import Chain, Queue, Trace, Workload
-
-Array = NDArray[np.float64]
 
 # Discounting this lightly gives the long-run mean even where a chain is periodic or reducible.
 _DISCOUNT = 1 - 1e-10

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wattpace.rack.game import Floats
 from wattpace.rack.kernels import kernel
-
-Floats = NDArray[np.float32]
 
 BATCH = 5
 INPUTS = 3
@@ -24,7 +23,8 @@ WIDTH = 64
 ACTOR_WIDTH = 256
 FIRST_DECAY, SECOND_DECAY, ADAM_EPSILON, WEIGHT_DECAY = 0.9, 0.999, 1e-8, 0.01
 
-# Each layer's shape, and the fan-in that scales its first weights.
+# Each layer's shape, and n: its first weights are uniform within 1 / sqrt(n). That is the fan-in,
+# except that the actor's first layer starts small too, so that its output starts at its bias.
 LAYOUT: dict[str, tuple[tuple[int, ...], int]] = {
     "critic_w1": ((INPUTS, WIDTH), INPUTS),
     "critic_b1": ((WIDTH,), INPUTS),
@@ -68,13 +68,13 @@ def layers(agents: Floats) -> dict[str, Floats]:
 
 
 def new_agents(count: int, first_threshold: float, rng: np.random.Generator) -> Floats:
-    """Agents [count, 3 * SIZE] whose weights are uniform within 1 / sqrt(fan-in)."""
+    """Agents [count, 3 * SIZE] with small random weights, and thresholds near the given one."""
     agents = aligned_zeros(count, 3 * SIZE)
     weights = layers(agents)
     for name, layer in weights.items():
-        rng_layer = rng.random(layer.shape, np.float32)
-        rng_layer -= 0.5
-        np.multiply(rng_layer, 2 / math.sqrt(LAYOUT[name][1]), out=layer)
+        draws = rng.random(layer.shape, np.float32)
+        draws -= 0.5
+        np.multiply(draws, 2 / math.sqrt(LAYOUT[name][1]), out=layer)
     weights["actor_b2"][:] = first_threshold
     return agents
 

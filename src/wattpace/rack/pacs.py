@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from wattpace.rack.baselines import Taxed
 from wattpace.rack.coordinator import thesis_sigma
-from wattpace.rack.game import Game, play_round
+from wattpace.rack.game import Floats, Game, play_round
 from wattpace.rack.kernels import kernel, normal
 from wattpace.rack.networks import (
     BATCH,
     INPUTS,
     SCRATCH,
     SIZE,
-    Floats,
     actor_mean,
     aligned_zeros,
     new_agents,
@@ -41,7 +40,7 @@ class _Agents(NamedTuple):
     threshold_unit: Floats
     signal_unit: Floats
     reward_unit: Floats
-    usual_reward: Floats
+    usual_reward: Floats  # subtracted from rewards, so the critic need not learn their level
     states: Floats
     rewards: Floats
     scores: Floats

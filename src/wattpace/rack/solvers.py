@@ -7,7 +7,8 @@ import numpy as np
 
 from wattpace.rack.baselines import Greedy
 from wattpace.rack.game import new_game, trip_chance
-from wattpace.rack.meanfield import Array, Curve, threshold_curve
+from wattpace.rack.meanfield import Curve, threshold_curve
+from wattpace.rack.result import Array
 from wattpace.rack.scenario import Scenario
 
 _SEARCH_SERVERS = 4000  # more would cost time and barely move the best threshold
