@@ -23,6 +23,7 @@ def rack_noise(
     round: str = "10s",
     servers_per_tenant: int = 1,
     safe_fraction: float = 0.25,
+    trip_fraction: float | None = None,
     json: Json = False,
 ) -> None:
     """Show the noise that a privacy budget needs, and whether a price can steer through it.
@@ -36,16 +37,22 @@ def rack_noise(
         round: The length of a sprint.
         servers_per_tenant: The most that one tenant has.
         safe_fraction: The share of servers that can sprint at once within the rating.
+        trip_fraction: The same for trips_at. Default: no more than within the rating.
     """
     if not 1 <= servers_per_tenant <= servers:
         raise InputError(
             f"--servers is {servers} and --servers-per-tenant {servers_per_tenant}: "
             "give at least 1 for each, and no more per tenant than in all"
         )
-    if not 0 <= safe_fraction <= 1:
-        raise InputError(f"--safe-fraction is {safe_fraction}: give a share from 0 to 1")
+    shares = safe_fraction, trip_fraction or safe_fraction
+    if not 0 <= shares[0] <= shares[1] <= 1:
+        raise InputError(
+            f"--safe-fraction is {shares[0]} and --trip-fraction {shares[1]}: "
+            "give shares from 0 to 1, in rising order"
+        )
+    safe, most = (int(share * servers + 1e-9) for share in shares)
     config = RackConfig(rating=1).replace(delta=delta, window=window, epoch=epoch, round=round)
-    rack = servers, int(safe_fraction * servers + 1e-9), servers_per_tenant
+    rack = servers, safe, most + 1, servers_per_tenant
     rows = [quote(config.replace(epsilon=one), *rack) for one in epsilon or _EPSILONS]
     if json:
         print_json({"budgets": rows})

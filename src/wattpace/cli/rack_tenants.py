@@ -11,7 +11,7 @@ def rack_tenants(config: RackFile, /, *, json: Json = False) -> None:
     with provider_files(config) as (settings, ledger):
         tenants, tokens = list_tenants(ledger), list_tokens(ledger)
         roster = Roster(ledger, Roster.current_ids(ledger))
-    safe_seats = roster.safe_seats(settings.rating)
+    safe_seats = roster.seats_within(settings.rating)
     if json:
         print_json({"safe_seats": safe_seats, "tenants": tenants, "tokens": tokens})
         return

@@ -1,4 +1,4 @@
-"""The whole stack on traces."""
+"""A replayed server as a rack sees it: always at work, under a cap that keeps changing."""
 
 from collections.abc import Callable
 
@@ -29,7 +29,7 @@ class GovernedServer:
     @property
     def jobs_done(self) -> float:
         """With the share done of the one under way."""
-        return self._finished + min(self._run._progress, 1.0)
+        return self._finished + min(self._run.progress, 1.0)
 
     def run_a_second(self, cap_w: float) -> Reading:
         """What the server's own sensors read."""

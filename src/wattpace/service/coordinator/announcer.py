@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from fastapi import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from wattpace.service.coordinator.rack import Published, Rack
 
@@ -90,18 +90,22 @@ class Announcer:
             self._encoded = published
             self._round = f'{{"round":{json.dumps(asdict(published.round))}'
             self._bulletin = json.dumps(asdict(published.bulletin))
+            self._usual = self._message("")
         if stream.epoch != published.bulletin.epoch:
             stream.epoch = published.bulletin.epoch
             number = self._rack.roster.seats_by_id.get(stream.server_id, "null")
             more_fields += (
                 f',"seat":{{"number":{number},{stream.seat_fields},"bulletin":{self._bulletin}}}'
             )
-        body = f"{self._round}{more_fields}}}\n".encode()
         # Stepped by hand: a send that has to wait is to an agent that has long stopped reading.
-        sending = stream.send({"type": "http.response.body", "body": body, "more_body": True})
+        sending = stream.send(self._message(more_fields) if more_fields else self._usual)
         for _ in sending.__await__():
             self._end(stream)
             break
+
+    def _message(self, more_fields: str) -> Message:
+        line = f"{self._round}{more_fields}}}\n"
+        return {"type": "http.response.body", "body": line.encode(), "more_body": True}
 
 
 class _Carried(Response):

@@ -91,12 +91,12 @@ class Budget:
 
 
 def quote(
-    config: RackConfig, servers: int, safe_seats: int, servers_per_tenant: int
+    config: RackConfig, servers: int, n_min: int, n_max: int, servers_per_tenant: int
 ) -> dict[str, Any]:
     """What this budget would cost such a rack. A price also needs a tolerance above 0."""
     moved = privacy.sensitivity(config.rounds_per_epoch, servers_per_tenant)
     scale = Promise.of(config).noise_scale(config.epoch_ms, moved)
-    terms = config.replace(tolerance=_USUAL_TOLERANCE).terms(servers, safe_seats, scale)
+    terms = config.replace(tolerance=_USUAL_TOLERANCE).terms(servers, n_min, n_max, scale)
     yearly = (_YEAR_MS // config.epoch_ms, scale, moved)
     return {
         "epsilon": config.epsilon,

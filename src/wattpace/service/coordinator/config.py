@@ -30,6 +30,7 @@ class RackConfig(Settings):
     epoch: Duration = 600.0
     recovery: Duration = 120.0
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    trips_at: Watts | None = None
     first_price: Annotated[float, Field(ge=1e-12, le=1e12)] = 0.5
     fine: Positive = 100.0
 
@@ -67,12 +68,17 @@ class RackConfig(Settings):
     def poll_s(self) -> float:
         return self.poll or self.round / 8
 
-    def terms(self, servers: int, safe_seats: int, noise_scale: float | None) -> Terms:
+    @property
+    def emergency_w(self) -> float:
+        """A metered total over this is an emergency."""
+        return self.trips_at or self.rating
+
+    def terms(self, servers: int, n_min: int, n_max: int, noise_scale: float | None) -> Terms:
         """The mechanism's terms for such a rack."""
         return Terms(
             servers=max(servers, 1),
-            n_min=safe_seats,
-            n_max=safe_seats + 1,  # an emergency is called as soon as the rating is passed
+            n_min=n_min,
+            n_max=n_max,
             noise_scale=noise_scale,
             rounds_per_epoch=self.rounds_per_epoch,
             tolerance=self.tolerance,
@@ -88,6 +94,10 @@ class RackConfig(Settings):
             raise InputError(
                 f"epoch is {self.epoch:g}s: give a whole number of rounds of {self.round:g}s, "
                 f"from 1 to {_MOST_ROUNDS:,}"
+            )
+        if self.trips_at and (self.trips_at < self.rating or not self.tolerance):
+            raise InputError(
+                f"trips_at is {self.trips_at:g}W: give at least the rating, and a tolerance above 0"
             )
         if self.window < self.epoch:
             raise InputError(f"window is {self.window:g}s: give at least the {self.epoch:g}s epoch")

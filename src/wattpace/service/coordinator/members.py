@@ -162,7 +162,7 @@ class Roster:
     def most_servers_per_tenant(self) -> int:
         return int(self.tenant_sizes.max(initial=1))
 
-    def safe_seats(self, rating_w: float) -> int:
-        """How many servers can sprint at once within the rating, whichever they are."""
+    def seats_within(self, limit_w: float) -> int:
+        """How many servers can sprint at once within a limit, whichever they are."""
         extra_w = np.sort(self.sprint_w - self.nominal_w)[::-1]
-        return int((self.nominal_w.sum() + extra_w.cumsum() <= rating_w + 1e-6).sum())
+        return int((self.nominal_w.sum() + extra_w.cumsum() <= limit_w + 1e-6).sum())

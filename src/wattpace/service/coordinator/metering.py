@@ -33,11 +33,11 @@ class RoundMeter:
 
     def missing(self) -> Flags:
         """The seats that have had no reading."""
-        return ~self._count.astype(bool)
+        return np.asarray(self._count == 0)
 
     def sprinted(self, margin: float) -> Flags:
         """The seats whose mean reading is over their nominal power by more than the margin."""
-        return self._sum_w > self._count * self._roster.nominal_w * (1 + margin)
+        return np.asarray(self._sum_w > self._count * self._roster.nominal_w * (1 + margin))
 
     def total_w(self, on_turn: Flags) -> float:
         """The latest total, in which an unread server draws all that it is allowed to."""

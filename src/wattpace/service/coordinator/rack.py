@@ -157,11 +157,17 @@ class Rack:
     def _round(self) -> Round:
         now = self._now
         number = self._mechanism.bulletin.first_round + now.round_in_epoch
-        state = "recovery" if now.recovery_ends_ms >= self._ends_ms() else now.began_as
+        state = "paused" if self._rating_fell() else now.began_as
+        if now.recovery_ends_ms >= self._ends_ms() or now.began_as == "recovery":
+            state = "recovery"
         return Round(number, state, now.calm, now.epoch.round_ms / 1000, self._ends_ms() / 1000)
 
+    def _rating_fell(self) -> bool:
+        """Whether the epoch's turns were made for a higher rating than we were restarted with."""
+        return self._config.rating < self._now.epoch.rating_w
+
     def _overloads(self, total_w: float) -> bool:
-        return total_w > self._config.rating + 1e-6
+        return total_w > self._config.emergency_w + 1e-6
 
     def _declare_emergency(self, from_ms: int, recovery_s: float) -> None:
         now = self._now
@@ -206,10 +212,9 @@ class Rack:
         now, epoch = self._now, self._now.epoch
         now.round_in_epoch, late_ms = divmod(round(now_s * 1000) - epoch.started_ms, epoch.round_ms)
         now.settled_s = now_s + min(self._config.settle_s, epoch.round_ms / 2000)
-        turns_are_too_wide = self._config.rating < epoch.rating_w
         if now.recovery_ends_ms > self._ends_ms() - epoch.round_ms:
             now.began_as = "recovery"
-        elif now.blind or turns_are_too_wide or 2 * late_ms > epoch.round_ms:
+        elif now.blind or self._rating_fell() or 2 * late_ms > epoch.round_ms:
             now.began_as = "paused"
         else:
             now.began_as = "open"
@@ -253,5 +258,6 @@ class Rack:
             self._ledger.keep("seats", ids.tobytes())
         moved = privacy.sensitivity(config.rounds_per_epoch, self.roster.most_servers_per_tenant)
         scale = budget.plan(self._ledger, config, moved, starts_ms + config.epoch_ms)
-        terms = config.terms(len(self.roster), self.roster.safe_seats(config.rating), scale)
+        safe, most = map(self.roster.seats_within, (config.rating, config.emergency_w))
+        terms = config.terms(len(self.roster), safe, most + 1, scale)
         return _Epoch(starts_ms, config.round_ms, config.rating, moved), terms

@@ -70,14 +70,17 @@ def _add_tenant_routes(app: FastAPI, coordinator: Coordinator) -> None:
 
 
 def _add_provider_routes(app: FastAPI, coordinator: Coordinator) -> None:
+    rack = coordinator.rack
+
     @app.post("/v1/readings")
     async def readings(request: Request) -> Response:
         caller(request, "provider")
         body = await read_body(request, _Readings)
         age_s = 0.0 if body.at is None else max(time.time() - body.at, 0.0)
         used = coordinator.record(body.watts, coordinator.clock() - age_s)
-        unseated = sorted(body.watts.keys() - coordinator.rack.roster.seats.keys())
-        return JSONResponse({"used": used, "unseated": unseated[:_MOST_NAMES_ECHOED]})
+        unseated = sorted(name for name in body.watts if name not in rack.roster.seats)
+        answer = {"round": rack.published.round.number, "used": used}
+        return JSONResponse(answer | {"unseated": unseated[:_MOST_NAMES_ECHOED]})
 
     @app.post("/v1/emergency")
     async def emergency(request: Request) -> Response:
