@@ -30,6 +30,8 @@ _COMMANDS = {
     "rack emergency": "Stop all sprints until recovery ends.",
     "rack noise": "Show what a privacy budget costs in noise.",
     "rack account": "Show a tenant its own charges and the privacy spent.",
+    "study scope": "Run the SCOPE thesis's evaluation, and judge its claims.",
+    "study pacs": "Run the PACS thesis's evaluation, and judge its claims.",
     "report": "Write the HTML page for a results folder.",
 }
 
@@ -43,6 +45,7 @@ def _build_app() -> App:
         result_action="return_value",
     )
     app.command(App(name="rack", help="Simulate or operate a rack whose tenants sprint."))
+    app.command(App(name="study", help="Reproduce a thesis's evaluation, with our default in it."))
     for words, summary in _COMMANDS.items():
         *group, name = words.split()
         function = words.replace(" ", "_").replace("-", "_")
