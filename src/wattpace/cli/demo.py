@@ -1,14 +1,14 @@
 """`wattpace demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from wattpace.cli.output import print_json, print_table, progress
 from wattpace.cli.replay import print_comparison
 from wattpace.files.results import ResultsFolder
-from wattpace.rack import Scenario, Tenants, simulate
+from wattpace.rack import Scenario, simulate
 from wattpace.replay.comparison import compare
 from wattpace.replay.models import load_traces
 from wattpace.replay.protocol import protocol_cases
@@ -32,12 +32,12 @@ def demo(
         server = compare(cases, _SERVER_POLICIES, progress=report)
     server.save(ResultsFolder.create(out / "server"))
 
-    racks = []
+    summaries: list[dict[str, Any]] = []
     with progress("A simulated rack") as report:
         for policy in _RACK_POLICIES:
-            report(len(racks), len(_RACK_POLICIES))
-            racks.append(simulate(Scenario(tenants=[Tenants(workload="M4")], policy=policy)))
-    summaries = [rack.summary() for rack in racks]
+            report(len(summaries), len(_RACK_POLICIES))
+            scenario = Scenario.model_validate({"tenants": [{"workload": "M4"}], "policy": policy})
+            summaries.append(simulate(scenario).summary())
     ResultsFolder.create(out / "rack").write_summary("rack", summaries[0])
     rack = [{name: summary[name] for name in _RACK_FIGURES} for summary in summaries]
     folder.write_table("rack_policies", rack)

@@ -63,7 +63,7 @@ class ResultsFolder:
         return cls(path)
 
     def write_summary(self, kind: str, summary: Mapping[str, object]) -> None:
-        """Write the figures that `--json` prints, under the kind that tells `report` their shape."""
+        """Write the figures that `--json` prints, under a kind that names their shape."""
         text = to_json({"format": FORMAT_VERSION, "kind": kind, **summary})
         (self.path / _SUMMARY).write_text(text + "\n", encoding="utf-8")
 

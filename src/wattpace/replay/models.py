@@ -159,7 +159,7 @@ def modelled_trace(name: str) -> Trace:
 
 def load_traces(sources: Sequence[str]) -> list[Trace]:
     """Traces from file paths, and from `model:NAME` for a modelled job or a group of them."""
-    traces = []
+    traces: list[Trace] = []
     for source in sources:
         if source.startswith("model:"):
             name = source.removeprefix("model:")

@@ -47,7 +47,7 @@ def protocol_cases(
             cap_w = cap_watts(trace, cap)
             trace.fastest_under(cap_w)  # refuses a cap that nothing meets
             # Seeded by the data, so a job's cases do not depend on its name or its neighbours.
-            rng = np.random.default_rng([seed, zlib.crc32(trace.peaks_w), round(cap_w * 1e3)])
+            rng = np.random.default_rng([seed, zlib.crc32(trace.peaks_w.data), round(cap_w * 1e3)])
             safe = np.flatnonzero(trace.peaks_w < cap_w)
             times_s = trace.lengths_s[safe]
             fast_s, slow_s = np.percentile(times_s, [_FAST_PERCENTILE, _SLOW_PERCENTILE])

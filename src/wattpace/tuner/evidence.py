@@ -13,7 +13,7 @@ _CLEARLY_LOWER = 0.9
 
 
 class _Reading(NamedTuple):
-    index: int
+    setting: int
     objective: float | None
     safety: float
     cap: float
@@ -37,7 +37,7 @@ class Evidence:
             self.start_proved_unsafe = True
 
     def violations(self) -> list[_Reading]:
-        """The unbroken run of readings at or over the cap that ends with the latest, newest first."""
+        """The unbroken run of readings at or over the cap up to now, newest first."""
         run = []
         for reading in reversed(self._readings):
             if not self._is_violation(reading):
@@ -52,7 +52,7 @@ class Evidence:
     def safest(self) -> int:
         """The knobs' safest values, unless another setting has just read clearly lower."""
         floor = self._problem.space.floor
-        latest = {reading.index: reading.safety for reading in reversed(self.violations())}
+        latest = {reading.setting: reading.safety for reading in reversed(self.violations())}
         if floor not in latest:
             return floor
         lowest = min(latest, key=latest.__getitem__)
@@ -62,12 +62,12 @@ class Evidence:
         """The best setting that has stayed under the cap since the last violation anywhere."""
         cap = self._problem.cap
         after_start_up = list(self._readings)[min(_START_UP_READINGS - self._count, 0) :]
-        broke_cap = {reading.index for reading in self._readings if reading.safety >= cap}
+        broke_cap = {reading.setting for reading in self._readings if reading.safety >= cap}
         objectives: dict[int, list[float | None]] = defaultdict(list)
         for reading in reversed(after_start_up if self._count > _START_UP_READINGS else []):
             if self._is_violation(reading):
                 break
-            objectives[reading.index].append(reading.objective)
+            objectives[reading.setting].append(reading.objective)
         shown = {
             index: fmean([value for value in values if value is not None] or [-float("inf")])
             for index, values in objectives.items()

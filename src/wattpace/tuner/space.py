@@ -75,7 +75,7 @@ class Space:
             return np.asarray(np.ravel_multi_index(tuple(levels.T), self.shape))
         order, sorted_keys = self._lookup
         found = order[np.searchsorted(sorted_keys, _keys(levels)) % len(order)]
-        return found[(self.levels[found] == levels).all(axis=1)]
+        return np.compress((self.levels[found] == levels).all(axis=1), found)
 
     @cached_property
     def _is_in_grid_order(self) -> bool:

@@ -141,7 +141,7 @@ class Scope(IntervalPolicy):
         centre = space.scaled(np.array([next(safe, space.floor)]))
         distances = np.linalg.norm(space.scaled(settings) - centre, axis=1)
         # The slack keeps a two-valued knob, exactly 1 away, inside γ = 1 despite rounding.
-        return settings[distances <= self._gamma + 1e-9]
+        return np.compress(distances <= self._gamma + 1e-9, settings)
 
 
 class ScopeWithoutLocality(Scope):

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,8 @@ class Tuner:
             raise InputError("a Space holds its own allowed settings: leave `allowed` out")
         self.space = knobs if isinstance(knobs, Space) else Space(knobs, allowed)
         first = self.space.floor if start is None else self.space.index(start, "start")
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"seed is {seed!r}: give a whole number, 0 or more")
         name, build = _resolve_policy(policy, options)
         self._identity = {"policy": name, "knobs": _fingerprint(self.space)}
         self._problem = Problem(
@@ -110,7 +113,7 @@ class Tuner:
             return Status.POLICY_FAILED
         if not self._has_reading:
             return Status.NO_READING
-        if any(reading.index == self.space.floor for reading in self._evidence.violations()):
+        if any(reading.setting == self.space.floor for reading in self._evidence.violations()):
             return Status.CAP_UNMET
         if self._evidence.start_proved_unsafe:
             return Status.START_UNSAFE
@@ -157,8 +160,8 @@ class Tuner:
             return True
         start_is_unsafe = self._evidence.start_proved_unsafe
         return any(
-            reading.index == self.space.floor
-            or (start_is_unsafe and reading.index == self._problem.start)
+            reading.setting == self.space.floor
+            or (start_is_unsafe and reading.setting == self._problem.start)
             for reading in violations
         )
 

@@ -56,24 +56,31 @@ class Features:
             if len(numbers) > 1
         ]
         self.pairs = list(combinations(range(min(len(self.axes), _MAX_KNOBS_IN_PAIRS)), 2))
-        self._segments = [
-            np.clip(axis.positions[:, None] - axis.knots[:-1], 0, np.diff(axis.knots))
-            for axis in self.axes
-        ]
         self.size = sum(len(axis.knots) - 1 for axis in self.axes) + len(self.pairs) + 1
+
+        # Every knob's positions end to end, and for each feature the axes that it reads.
+        self._knobs = np.array([axis.knob for axis in self.axes], dtype=np.intp)
+        self._positions = np.concatenate([[], *(axis.positions for axis in self.axes)])
+        counts = np.array([len(axis.positions) for axis in self.axes], dtype=np.intp)
+        self._offsets = np.cumsum(counts) - counts
+        self._middles = self._positions[self._offsets + counts // 2]
+        segments = [len(axis.knots) - 1 for axis in self.axes]
+        self._axis_of_segment = np.repeat(np.arange(len(self.axes)), np.array(segments, np.intp))
+        self._starts = np.concatenate([[], *(axis.knots[:-1] for axis in self.axes)])
+        self._widths = np.concatenate([[], *(np.diff(axis.knots) for axis in self.axes)])
+        self._firsts, self._seconds = np.array(self.pairs, dtype=np.intp).reshape(-1, 2).T
 
     def of(self, indices: Indices) -> Floats:
         """An array of shape (settings, `size`)."""
-        levels = [self.space.levels[indices, axis.knob] for axis in self.axes]
-        centred = [
-            axis.positions[level] - axis.positions[len(axis.positions) // 2]
-            for axis, level in zip(self.axes, levels, strict=True)
-        ]
-        return np.column_stack(
-            [segments[level] for segments, level in zip(self._segments, levels, strict=True)]
-            + [centred[first] * centred[second] for first, second in self.pairs]
-            + [np.ones(len(indices))]
-        )
+        positions = self._positions[self._offsets + self.space.levels[indices][:, self._knobs]]
+        along = np.maximum(positions[:, self._axis_of_segment] - self._starts, 0)
+        centred = positions - self._middles
+        products = centred[:, self._firsts] * centred[:, self._seconds]
+        return np.hstack([np.minimum(along, self._widths), products, np.ones((len(indices), 1))])
+
+    def of_one(self, index: int) -> Floats:
+        """One setting's features."""
+        return self.of(np.array([index])).ravel()
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Peaks:
 
     def add_remembered(self, features: Floats, value: float) -> None:
         """Record the peak of an earlier run."""
-        self._store(int(self._heights().argmin()), np.r_[np.zeros(QUIRKS), features], value)
+        self._store(int(self._heights().argmin()), _without_quirk(features), value)
 
     def free_slot(self, slot: int) -> None:
         """Settle the quirk that is about to lose its slot."""
@@ -63,7 +63,7 @@ class Peaks:
     def belief(self) -> Belief:
         """The belief, over a row's entries, about the reading in the heaviest phase."""
         features, value = self.anchor()
-        return self._tracker.belief().through(np.r_[np.zeros(QUIRKS), features], value)
+        return self._tracker.belief().through(_without_quirk(features), value)
 
     def _heights(self) -> Floats:
         lag = self._tracker.lag
@@ -71,3 +71,7 @@ class Peaks:
 
     def _store(self, record: int, rows: Floats, value: float) -> None:
         self._rows[:, record], self._values[:, record], self._times[record] = rows, value, self._now
+
+
+def _without_quirk(features: Floats) -> Floats:
+    return np.concatenate([np.zeros(QUIRKS), features])

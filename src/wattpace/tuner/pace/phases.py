@@ -62,11 +62,15 @@ class Phase:
         self._readings = min(self._readings, _SHORTEST_PHASE)
 
     @property
+    def is_probing(self) -> bool:
+        """Whether the next reading is one of the few spent on reaching far afield."""
+        return self._readings % _READINGS_PER_PROBE == 0
+
+    @property
     def optimism(self) -> float:
-        """The deviations by which an uncertain objective is overrated. Probes reach far afield."""
-        is_probe = self._readings % _READINGS_PER_PROBE == 0
+        """The deviations by which an uncertain objective is overrated."""
         at_first = _OPTIMISM_AT_FIRST * math.exp(-self._readings / (3 * _KEENEST_AT_READING))
-        return at_first + self._keenness * (_OPTIMISM_OF_PROBES if is_probe else _OPTIMISM)
+        return at_first + self._keenness * (_OPTIMISM_OF_PROBES if self.is_probing else _OPTIMISM)
 
     @property
     def horizon(self) -> float:

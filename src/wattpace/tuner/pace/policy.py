@@ -10,7 +10,7 @@ from wattpace.errors import InputError
 from wattpace.tuner.pace.features import Features
 from wattpace.tuner.pace.peaks import Peaks
 from wattpace.tuner.pace.phases import ChangeDetector, Phase
-from wattpace.tuner.pace.pool import MAX_WHOLE_SPACE, Pool, chance_above, sample_around
+from wattpace.tuner.pace.pool import MAX_WHOLE_SPACE, Pool, Singles, chance_above, sample_around
 from wattpace.tuner.pace.priors import Priors, priors
 from wattpace.tuner.pace.recall import Opening, Recall, remember
 from wattpace.tuner.pace.scale import ObjectiveScale
@@ -62,7 +62,7 @@ class Pace(Policy):
         self._objective = Tracker(self._priors.objective)
         self._peaks = Peaks(self._safety)
         self._slots = Slots(self._features, self._free_slot)
-        start = self._features.of(np.array([problem.start]))[0]
+        start = self._features.of_one(problem.start)
         self._unseen = UnseenPhase(self._priors, start, math.log(problem.cap))
         self._phase = Phase()
         self._safety_change, self._objective_change = ChangeDetector(), ChangeDetector()
@@ -121,8 +121,9 @@ class Pace(Policy):
         log_cap, margin = math.log(self.problem.cap), self._margin()
         peak = self._slots.forecast(pool, self._peaks.belief())
         current = pool.indices.searchsorted(self._current)
-        leaps = np.maximum(peak.means - peak.means[current], 0) * (not self._job_is_known)
-        chance = peak.chance_above(log_cap, np.hypot(margin, _MARGIN_PER_LEAP * leaps))
+        leaps = np.maximum(peak.means - peak.means[current], 0)
+        per_leap = 0.0 if self._job_is_known else _MARGIN_PER_LEAP
+        chance = peak.chance_above(log_cap, margin**2 + (per_leap * leaps) ** 2)
         is_safe = chance <= _MAX_CHANCE
         self._safe_set = pool.indices[is_safe]
         self.expects_safety = bool(len(self._safe_set))
@@ -137,7 +138,11 @@ class Pace(Policy):
         price = self._price * (_PRICE_SHARE_FOR_KNOWN_JOB if self._job_is_known else 1)
         gain = self._slots.forecast(pool, self._objective.belief().through(self._row, 0))
         # Every untried setting has a quirk, so exploring for those would never end.
-        doubt = np.sqrt(np.maximum(gain.variances - 2 * QUIRK_DEVIATION**2, 0))
+        doubt = gain.variances - 2 * QUIRK_DEVIATION**2
+        if self._phase.is_probing:
+            # A step down can show that the knobs cost less than feared, and so clear the way up.
+            doubt += np.where(leaps > 0, 0, peak.variances - QUIRK_DEVIATION**2)
+        doubt = np.sqrt(np.maximum(doubt, 0))
         score = gain.means + self._phase.optimism * doubt - price * chance
         score[current] += _STICKINESS
         return int(pool.indices[np.where(is_safe, score, -math.inf).argmax()])
@@ -201,13 +206,15 @@ class Pace(Policy):
             self._rise / 2,
         )
 
-    def _chance_unseen(self, pool: Pool) -> Floats | float:
+    def _chance_unseen(self, pool: Pool) -> Singles | float:
         """The chance of breaking the cap in a phase that this run has not reached."""
         if not self._unseen.hazard or self._job_is_known:
             return 0.0
         log_cap = math.log(self.problem.cap)
         chance = pool.forecast(self._unseen.belief()).chance_above(log_cap)
         if self._recall:
-            remembered = pool.forecast(self._recall.at_peak).chance_above(log_cap, QUIRK_DEVIATION)
+            remembered = pool.forecast(self._recall.at_peak).chance_above(
+                log_cap, QUIRK_DEVIATION**2
+            )
             chance += _WEIGHT_OF_UNCONFIRMED_PEAK * remembered
         return self._unseen.hazard * chance

@@ -1,31 +1,36 @@
 """The settings weighed in one decision: all of a small space, or a sample of a large one."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wattpace.tuner.pace.features import Belief, Features
-from wattpace.tuner.space import Floats, Indices, Space
+from wattpace.tuner.space import Indices, Space
 
 MAX_WHOLE_SPACE = 2048
 _NEARBY, _ANYWHERE = 800, 200
-_BATCH = 64  # products this small stay on one thread, which is faster and spares the job's cores
+_PRODUCT_SIZE = 200_000  # BLAS keeps products this small on one thread, sparing the job's cores
+
+Singles = NDArray[np.float32]
+Precision = TypeVar("Precision", np.float32, np.float64)
 
 
 class Forecast(NamedTuple):
     """A normal distribution for each setting of a pool."""
 
-    means: Floats
-    variances: Floats
+    means: Singles
+    variances: Singles
 
-    def chance_above(self, limit: float, margin: Floats | float = 0.0) -> Floats:
-        """Each setting's chance of exceeding the limit, with `margin` as a further deviation."""
-        return chance_above((limit - self.means) / np.sqrt(self.variances + margin**2))
+    def chance_above(self, limit: float, added_variance: Singles | float = 0.0) -> Singles:
+        """Each setting's chance of exceeding the limit."""
+        return chance_above((limit - self.means) / np.sqrt(self.variances + added_variance))
 
 
-def chance_above(z: Floats) -> Floats:
+def chance_above(z: NDArray[Precision]) -> NDArray[Precision]:
     """A normal's upper tail, as a logistic curve, whose heavier tail allows for a wrong model."""
-    return 1 / (1 + np.exp(np.minimum(1.8 * z, 50)))
+    chances: NDArray[Precision] = 0.5 - 0.5 * np.tanh(0.9 * z)
+    return chances
 
 
 class Pool:
@@ -33,19 +38,19 @@ class Pool:
 
     def __init__(self, features: Features, indices: Indices) -> None:
         self.indices = indices
-        padded = np.resize(indices, -(-len(indices) // _BATCH) * _BATCH)
-        batches = features.of(padded).reshape(-1, _BATCH, features.size)
-        self._batches = np.ascontiguousarray(batches.mT, dtype=np.float32)
+        batches = -(-len(indices) * features.size**2 // _PRODUCT_SIZE)
+        padded = np.resize(indices, (batches, -(-len(indices) // batches)))
+        rows = features.of(padded.ravel()).reshape(*padded.shape, features.size)
+        self._batches = np.ascontiguousarray(rows.mT, dtype=np.float32)
 
     def forecast(self, belief: Belief) -> Forecast:
         """The distribution of features · weights at each setting."""
-        both = np.vstack([belief.covariance, belief.mean]).astype(np.float32) @ self._batches
-        variances = np.einsum("bfs,bfs->bs", both[:, :-1], self._batches)
+        means = belief.mean.astype(np.float32) @ self._batches
+        spreads = belief.covariance.astype(np.float32) @ self._batches
+        variances = np.einsum("bfs,bfs->bs", spreads, self._batches)
         count = len(self.indices)
-        return Forecast(
-            both[:, -1].astype(float).ravel()[:count],
-            np.maximum(variances.astype(float).ravel()[:count], 0),
-        )
+        # Rounding can leave a variance of zero just below it.
+        return Forecast(means.ravel()[:count], np.abs(variances.ravel()[:count]))
 
 
 def sample_around(space: Space, centre: int, keep: Indices, rng: np.random.Generator) -> Indices:

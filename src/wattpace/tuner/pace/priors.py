@@ -121,5 +121,6 @@ def _imagine_servers(
     busy_threads = 1 / (serial / 2 + (1 - serial / 2) / threads)
     busy_share = np.minimum(busy_threads, sockets * cores * (1 + 0.15 * smt)) / cores.max()
     core_power = ratio_between(2, 10) * clock ** between(1.5, 3)
-    idle = between(0, 0.5) + sockets
+    # The meter may also cover fans, disks and neighbours.
+    idle = 5 * between(0, 1) ** 8 + sockets
     return idle + sockets * uncore_power + quota * busy_share * core_power, idle, speeds

@@ -81,7 +81,7 @@ class Recall:
     def check(self, opening: Opening, features: Floats, log_safety: float) -> None:
         """Judge the memory against this run so far."""
         excess = log_safety - self.at_peak.mean @ features
-        doubt = math.sqrt(max(features @ self.at_peak.covariance @ features, 0))
+        doubt = math.sqrt(abs(features @ self.at_peak.covariance @ features))
         self.is_refuted = bool(excess > _OVER_PEAK + doubt)
         log_work, objectives, safeties = opening.curve(self.objective, self.at_peak)
         if self.is_confirmed or len(log_work) < _READINGS_TO_JUDGE or not len(self._log_work):

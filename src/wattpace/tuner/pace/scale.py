@@ -6,7 +6,7 @@ _SMALLEST_SHARE = 0.02
 
 
 class ObjectiveScale:
-    """Logs for an objective that is a rate. One that can be negative has no logs, so it is scaled."""
+    """Logs for a rate. An objective that can be negative is scaled by its size instead."""
 
     def __init__(self) -> None:
         self._magnitude = 0.0

@@ -30,7 +30,7 @@ class Slots:
                 slot = self._slot_of.pop(next(iter(self._slot_of)))
                 self.settings[slot] = index
                 self._free_slot(slot)
-            self._rows[slot, QUIRKS:] = self._features.of(np.array([index]))
+            self._rows[slot, QUIRKS:] = self._features.of_one(index)
         self._slot_of[index] = slot
         return np.array(self._rows[slot])
 

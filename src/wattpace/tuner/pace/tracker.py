@@ -121,8 +121,9 @@ class Tracker:
         before = self.metered_rows if self._rows else row
         self._rows.appendleft(row)
         delayed = np.array(self._rows)[np.minimum(self._delays, len(self._rows) - 1)]
-        self.metered_rows = delayed + self._smoothings * (before - delayed)
-        return self.metered_rows
+        rows: Floats = delayed + self._smoothings * (before - delayed)
+        self.metered_rows = rows
+        return rows
 
     @property
     def jitter(self) -> float:

@@ -19,9 +19,10 @@ _TELLING_SHARE = 0.6
 _NEGLIGIBLE = 0.004
 _WAKING_RISE = 0.45  # above the lowest reading, in logs
 _FURTHER_RISE = 0.2  # above the highest
-_IDLE_TO_BUSY_SHARE_OF_CAP = (0.45, 0.75)
+_IDLE_BELOW, _BUSY_ABOVE = 0.45, 0.75  # of the cap
 _SHARE_THAT_START_BUSY = 0.25
 _SOFTNESS = 0.05
+_SHARE_WORTH_A_REFIT = 0.05
 
 
 class UnseenPhase:
@@ -38,6 +39,7 @@ class UnseenPhase:
         self._readings = 0
         self._has_woken = False
         self._first = 0.0
+        self._belief: Belief | None = None
         self._start_is_safe = np.ones(len(self._draws))
         self._lowest, self._highest = math.inf, -math.inf
         self._hazard = _HAZARD
@@ -56,7 +58,10 @@ class UnseenPhase:
         if not self._readings:
             self._anchor(features, log_safety)
         self._readings += 1
-        self._headroom = np.minimum(self._headroom, self._draws @ features - log_safety)
+        headroom = self._draws @ features - log_safety
+        if (headroom < np.minimum(self._headroom, 3 * _SOFTNESS)).mean() > _SHARE_WORTH_A_REFIT:
+            self._belief = None
+        self._headroom = np.minimum(self._headroom, headroom)
 
         # A bolder setting explains part of a rise: little of it at idle, all of it at full load.
         boldness = float(self._priors.safety.mean @ (features - self._start))
@@ -67,8 +72,9 @@ class UnseenPhase:
         is_telling = boldness > _TELLING_TURN
         answers = is_telling and log_safety - self._first > boldness * _TELLING_SHARE
         # The nearer a reading is to the cap, the less likely it is that of an idle machine.
-        busy = np.interp(math.exp(log_safety - self._log_cap), _IDLE_TO_BUSY_SHARE_OF_CAP, [0, 1])
-        working = 1.0 if self._has_woken or answers else float(busy)
+        share_of_cap = math.exp(min(log_safety - self._log_cap, 0))
+        busy = min(max((share_of_cap - _IDLE_BELOW) / (_BUSY_ABOVE - _IDLE_BELOW), 0.0), 1.0)
+        working = 1.0 if self._has_woken or answers else busy
         if self._readings > _START_UP_READINGS:
             working = max(working, _WORKING_AFTER_START_UP)
         if woke or (is_telling and not working):
@@ -88,6 +94,10 @@ class UnseenPhase:
 
     def belief(self) -> Belief:
         """The belief about the log of the safety reading at full load."""
+        self._belief = self._belief or self._fit()
+        return self._belief
+
+    def _fit(self) -> Belief:
         weights = self._start_is_safe * chance_above(-self._headroom / _SOFTNESS) + 1e-9
         weights /= weights.sum()
         draws = self._draws.copy()
