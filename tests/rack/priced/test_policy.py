@@ -25,6 +25,12 @@ def test_it_nears_the_best_threshold_within_the_tolerance(name, best_threshold_g
         assert result.utility.mean() == pytest.approx(result.gain.mean(), rel=0.03)
 
 
+@pytest.mark.parametrize("scale", [1e-6, 1e4])
+def test_rebates_return_the_revenue_at_any_scale(scale):
+    result = simulate(rack(BUILT_IN["M5"].replace(gains=BUILT_IN["M5"].gains * scale), epochs=40))
+    assert result.utility.mean() == pytest.approx(result.gain.mean(), rel=0.03)
+
+
 def test_queues_settle_near_the_shortest_within_ten_epochs_of_a_change():
     lighter = BUILT_IN["Q2"].replace(arrival_rate=43 / 1.3)
     result = simulate(rack(lighter, epochs=60, changes=[Change(epoch=30, arrival_factor=1.3)]))

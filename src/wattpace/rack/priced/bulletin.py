@@ -39,7 +39,7 @@ class Bulletin:
     """The noised fraction of servers that sprinted in the epoch before, if one was published."""
     filtered_fraction: float | None = None
     rebate: float = 0.0
-    """Paid to each server for the epoch before."""
+    """Paid to each server with the bill for the epoch before."""
 
     def on_turn(self, seat: int, round: int, calm: int) -> bool:
         """Whether a seat may sprint unfined.

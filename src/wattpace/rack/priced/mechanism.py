@@ -107,8 +107,8 @@ class Mechanism:
             noise = self.terms.sigma * self.terms.rounds_per_epoch / rounds
             filtered = self._filter(fraction, noise)
             self._steer(fraction, noise, rounds, emergencies)
-        revenue_fraction = (filtered or 0.0) if fraction is None else fraction
-        rebate = closing.price * rounds * min(max(revenue_fraction, 0.0), 0.5)
+        sold = (filtered or 0.0) if fraction is None else fraction
+        rebate = 0.0 if closing.open_since is None else closing.price * rounds * _possible(sold)
 
         first_round = closing.first_round + self.terms.rounds_per_epoch
         self._spend(emergencies)
@@ -120,7 +120,7 @@ class Mechanism:
         if noised_count is not None or not rounds:
             bulletin = self._priced(bulletin, closing.open_since)
         now.bulletin = replace(
-            bulletin, fraction=fraction, filtered_fraction=filtered, rebate=rebate
+            bulletin, fraction=fraction, filtered_fraction=filtered, rebate=rebate + bulletin.rebate
         )
         return now.bulletin
 
@@ -195,9 +195,25 @@ class Mechanism:
             demand = now.steering.demand(terms.target())
             if not demand.found:
                 return _at_price(turns, demand.price, None)
+            turns = replace(turns, rebate=self._search_revenue(now.steering, demand.price))
             now.steering, open_since = Tracker.starting_from(demand), None
         since = turns.first_round if open_since is None else open_since
         return _at_price(turns, now.steering.price, since)
+
+    def _search_revenue(self, search: Search, found_price: float) -> float:
+        """Each server's share, paid once the scale is known.
+
+        At a price far too high nothing is sold, and a rebate of the noise would dwarf every gain.
+        """
+        safe = self.terms.safe_seats / self.terms.servers
+        return self.terms.rounds_per_epoch * sum(
+            min(price, found_price) * _possible(uptake * safe) for price, uptake, _ in search.probes
+        )
+
+
+def _possible(noised_fraction: float) -> float:
+    """Cooling lets a server sprint in half of the rounds at most."""
+    return min(max(noised_fraction, 0.0), 0.5)
 
 
 def _turns(terms: Terms, epoch: int, first_round: int) -> Bulletin:
