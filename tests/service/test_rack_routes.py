@@ -141,10 +141,12 @@ def test_redfish_outlets_are_added_up_and_a_dead_one_leaves_its_server_unmetered
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
     names = [HOSTILE, "b", "c", "d"]
-    config, _ = make_rack(tmp_path_factory.mktemp("rack"), names)
+    config, _ = make_rack(
+        tmp_path_factory.mktemp("rack"), names, rating=599, trips_at=700, tolerance=0.01
+    )
     with stepped(config) as live:
         for _ in range(4):
-            live.play(draws(names, [HOSTILE]))
+            live.play(draws([HOSTILE, "b", "d"], [HOSTILE]))
         yield live
 
 
@@ -154,6 +156,7 @@ def test_the_status_page_in_a_browser(watched, browser):  # noqa: F811
     assert browser.find_element(By.ID, "power_watts").text == "500"
     first = browser.find_elements(By.CSS_SELECTOR, "#tenants tr:nth-child(2) td")
     assert [cell.text for cell in first] == [HOSTILE, "1", "100", "200", "300"]
+    assert browser.find_element(By.ID, "unmetered").text == "No reading came for c."
     assert not browser.find_elements(By.TAG_NAME, "img")
     assert not browser.get_log("browser")
 

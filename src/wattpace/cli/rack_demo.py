@@ -15,7 +15,7 @@ def rack_demo(*, agents: int = 8, seconds: str = "20", json: Json = False) -> No
 
     Args:
         agents: How many tenants, each with one server and one agent process.
-        seconds: How long to run once all have started. An epoch takes 2 s, or 4 s past 50 agents.
+        seconds: How long to run once all have started. An epoch takes 2 s for each 40 agents.
     """
     duration_s = parse_seconds(seconds, "--seconds")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,6 +1,7 @@
 """A whole rack on loopback: real coordinator and agent processes, around modelled servers."""
 
 import ctypes
+import math
 import multiprocessing
 import signal
 import sys
@@ -33,6 +34,7 @@ NOMINAL_W, SPRINT_W = 60.0, 110.0
 _JOBS = ("compress", "factorise", "cluster", "count")
 _TICKS_PER_ROUND = 5  # each is a second of a modelled server's time
 _ROUNDS_PER_EPOCH = 4
+_AGENTS_PER_HALF_SECOND = 40  # of a round, which keeps the modelled servers to half a core
 _PRACTICE_S = 60
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -112,11 +114,11 @@ def run_demo(agents: int, seconds: float, notify: Callable[[str], None]) -> dict
 
 
 @contextmanager
-def demo_rack(agents: int, round_s: float | None = None) -> Iterator[DemoRack]:
+def demo_rack(agents: int) -> Iterator[DemoRack]:
     """Start it all in a scratch folder. A quarter of the servers can sprint at once."""
     if not 1 <= agents <= MOST_AGENTS:
         raise InputError(f"--agents is {agents}: give 1 to {MOST_AGENTS}, as each is a process")
-    round_s = round_s or (0.5 if agents <= 50 else 1.0)
+    round_s = 0.5 * math.ceil(agents / _AGENTS_PER_HALF_SECOND)
     names = [f"tenant-{number:03}" for number in range(1, agents + 1)]
     warm_up()  # once, before the processes are forked
     noise_maker(1.0)
@@ -138,13 +140,12 @@ def demo_rack(agents: int, round_s: float | None = None) -> Iterator[DemoRack]:
             viewer = members.issue_token(ledger, "viewer", "demo")
         with closing(Listener("127.0.0.1:0")) as listener:
             url = listener.url
+            processes = [
+                stack.enter_context(forked(_be_agent, folder, name, token, listener))
+                for name, token in tokens.items()
+            ]
+            # Last, so that the meters are running before its first round has settled.
             coordinator = stack.enter_context(forked(run_coordinator, config, _quiet, listener))
-        processes = [
-            stack.enter_context(
-                forked(run_agent, _agent_config(folder, name, token, url), folder, _quiet)
-            )
-            for name, token in tokens.items()
-        ]
         servers = {}
         for name, model in zip(names, models, strict=True):
             control = stack.enter_context(closing(CapControl(folder / f"{name}.sock", NOMINAL_W)))
@@ -172,14 +173,16 @@ def forked(run: Callable[..., None], *arguments: object) -> Iterator[BaseProcess
         process.join()
 
 
-def _agent_config(folder: Path, name: str, token: str, url: str) -> AgentConfig:
+def _be_agent(folder: Path, name: str, token: str, listener: Listener) -> None:
+    listener.close()
     (folder / f"{name}.token").write_text(token)
-    return AgentConfig(
-        coordinator=url,
+    config = AgentConfig(
+        coordinator=listener.url,
         token_file=folder / f"{name}.token",
         signal_file=folder / f"{name}.gain",
         governor=folder / f"{name}.sock",
     )
+    run_agent(config, folder, _quiet)
 
 
 def _practised_model(seed: int) -> GovernedServer:

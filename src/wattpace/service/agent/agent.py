@@ -144,15 +144,17 @@ class Agent:
                 self._say("state", str(error))
 
     def _take_seat(self, seat: Seat) -> None:
-        overhead_w = self._config.overhead
+        self._seat, overhead_w = seat, self._config.overhead
+        if seat.number is None:
+            # Its caps are not yet in force, and it may still be metered against earlier ones.
+            self._say("coordinator", "this server joins with the next epoch")
+            return
         if overhead_w >= seat.nominal_w:
             raise InputError(f"overhead is {overhead_w:g}W: give less than {seat.nominal_w:g}W")
         until_s = self._caps.sprint_until_s if self._caps else 0.0
-        self._seat = seat
         self._caps = Caps(seat.nominal_w - overhead_w, seat.sprint_w - overhead_w, until_s)
-        place = "joins with the next epoch" if seat.number is None else "has a seat"
         caps = f"{self._caps.standing_w:g} W, or {self._caps.sprint_w:g} W in a sprint"
-        self._say("coordinator", f"this server {place}, with a cap of {caps}")
+        self._say("coordinator", f"this server has a seat, with a cap of {caps}")
 
     def _wants_sprint(self, round: Round, seat: Seat, ends_s: float, can_switch: bool) -> bool:
         try:

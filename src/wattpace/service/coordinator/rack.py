@@ -1,7 +1,8 @@
 """The schedule of rounds and epochs, and the mechanism on it. The clock is passed in."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -64,7 +65,7 @@ class Observed:
 
     total_w: float | None = None
     sprinting: int = 0
-    unmetered: int = 0
+    unmetered: Sequence[str] = ()
 
 
 class Rack:
@@ -191,7 +192,8 @@ class Rack:
         total_w = None if now.blind else meter.total_w(on_turn)
         if total_w and self._overloads(total_w):
             self._declare_emergency(self._ends_ms(), self._config.recovery)
-        self.observed = Observed(total_w, int(sprinted.sum()), int(missing.sum()))
+        unmetered = list(compress(self.roster.seats, missing.tolist()))
+        self.observed = Observed(total_w, int(sprinted.sum()), unmetered)
         self._ledger.forget_readings()
 
     def _next_round(self, now_s: float) -> None:

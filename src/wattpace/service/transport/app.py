@@ -10,6 +10,7 @@ from typing import TypeVar
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wattpace.errors import InputError
@@ -40,9 +41,10 @@ def new_app(find_caller: Callable[[str], Caller | None], *, most_body_bytes: int
     app.add_middleware(_Gate, find_caller=find_caller, most_body_bytes=most_body_bytes)
 
     async def refuse_input(request: Request, error: Exception) -> JSONResponse:
-        return JSONResponse({"detail": ascii(str(error))[1:-1][:500]}, 400)
+        return JSONResponse({"detail": str(error)[:500]}, 400)
 
     app.add_exception_handler(InputError, refuse_input)
+    app.add_exception_handler(ClientDisconnect, refuse_input)  # or each would log a traceback
     return app
 
 
