@@ -157,6 +157,12 @@ def modelled_trace(name: str) -> Trace:
     raise InputError(f"there is no model:{name}; choose one of {names}")
 
 
+def second_input(name: str) -> Trace:
+    """One of the server's jobs on other data, which splits more evenly and fits caches better."""
+    job = JOBS[name]
+    return _server(f"{name}, input B", replace(job, serial=job.serial / 2, memory=job.memory / 2))
+
+
 def load_traces(sources: Sequence[str]) -> list[Trace]:
     """Traces from file paths, and from `model:NAME` for a modelled job or a group of them."""
     traces: list[Trace] = []
