@@ -73,6 +73,11 @@ class Phase:
         return at_first + self._keenness * (_OPTIMISM_OF_PROBES if self.is_probing else _OPTIMISM)
 
     @property
+    def daring(self) -> float:
+        """From 0 to 1, how far a probe may risk the cap to learn what lies beyond the safe set."""
+        return self._keenness * self.is_probing
+
+    @property
     def horizon(self) -> float:
         """The readings over which one risky try is paid back."""
         return 1 + _READINGS_REPAYING_A_TRY * self._keenness

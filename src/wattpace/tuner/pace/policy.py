@@ -10,7 +10,14 @@ from wattpace.errors import InputError
 from wattpace.tuner.pace.features import Features
 from wattpace.tuner.pace.peaks import Peaks
 from wattpace.tuner.pace.phases import ChangeDetector, Phase
-from wattpace.tuner.pace.pool import MAX_WHOLE_SPACE, Pool, Singles, chance_above, sample_around
+from wattpace.tuner.pace.pool import (
+    MAX_WHOLE_SPACE,
+    Forecast,
+    Pool,
+    Singles,
+    chance_above,
+    sample_around,
+)
 from wattpace.tuner.pace.priors import Priors, priors
 from wattpace.tuner.pace.recall import Opening, Recall, remember
 from wattpace.tuner.pace.scale import ObjectiveScale
@@ -24,7 +31,7 @@ from wattpace.tuner.space import Floats, Indices, Space
 _VIOLATION_PRICE = 7.0
 _PRICE_SHARE_FOR_KNOWN_JOB = 0.1
 _PRICE_SHARE_AFTER_WRONG_MEMORY = 1.5  # such a job varies from run to run
-_MAX_CHANCE = 0.2
+_MAX_CHANCE, _ADDED_CHANCE_OF_PROBES = 0.2, 0.5
 _DOUBT_OF_START = 0.1
 _STICKINESS = 0.015
 _METER_LAGS = ((0, 0.0), (1, 0.0), (2, 0.0), (3, 0.0), (0, 0.5), (0, 0.8))
@@ -74,7 +81,6 @@ class Pace(Policy):
                 remembered.widened(self._priors.objective, _REMEMBERED_OBJECTIVE)
             )
         self._current = problem.start
-        self._row: Floats | None = None
         self._readings_awake = 0
         self._rise = 0.0
         self._first_cap = self._highest_cap = problem.cap
@@ -82,7 +88,7 @@ class Pace(Policy):
 
     def observe(self, index: int, objective: float | None, safety: float) -> None:
         self._current = index
-        self._row = row = self._slots.use(index)
+        row = self._slots.use(index)
         features = row[QUIRKS:]
         # A reading of zero has no log, and one far below the cap needs no precision.
         log_safety = math.log(max(safety, self.problem.cap / 1000))
@@ -112,46 +118,54 @@ class Pace(Policy):
                 tracker.restart(tracker.slopes().blend(prior, share))
 
     def choose(self) -> int:
-        if self._row is None:
+        if not self._readings_awake:
             return self._choose_before_any_reading()
         if self.problem.cap > self._highest_cap:
             self._highest_cap = self.problem.cap
             self._phase.reopen()
         pool = self._whole_space or self._sample_pool()
-        log_cap, margin = math.log(self.problem.cap), self._margin()
-        peak = self._slots.forecast(pool, self._peaks.belief())
         current = pool.indices.searchsorted(self._current)
+        peak = self._slots.forecast(pool, self._peaks.belief())
         leaps = np.maximum(peak.means - peak.means[current], 0)
-        per_leap = 0.0 if self._job_is_known else _MARGIN_PER_LEAP
-        chance = peak.chance_above(log_cap, margin**2 + (per_leap * leaps) ** 2)
-        is_safe = chance <= _MAX_CHANCE
-        self._safe_set = pool.indices[is_safe]
+        margin, per_leap = self._margin(), 0.0 if self._job_is_known else _MARGIN_PER_LEAP
+        chance = peak.chance_above(math.log(self.problem.cap), margin**2 + (per_leap * leaps) ** 2)
+        self._safe_set = pool.indices[chance <= _MAX_CHANCE]
         self.expects_safety = bool(len(self._safe_set))
         if not self.expects_safety:
             return self.problem.space.floor
 
-        # One try settles the doubt about a setting. Only the rest is paid for at every reading.
-        lasting = chance_above((log_cap - peak.means) / margin)
-        chance = lasting + (chance - lasting) / self._phase.horizon + self._chance_unseen(pool)
-        if self._start_is_vouched_for():
-            chance[pool.indices == self.problem.start] *= _DOUBT_OF_START
-        price = self._price * (_PRICE_SHARE_FOR_KNOWN_JOB if self._job_is_known else 1)
-        gain = self._slots.forecast(pool, self._objective.belief().through(self._row, 0))
+        score = self._hoped_gain(pool, peak, leaps) - self._cost(pool, peak, chance, margin)
+        score[current] += _STICKINESS
+        may_try = chance <= _MAX_CHANCE + self._phase.daring * _ADDED_CHANCE_OF_PROBES
+        return int(pool.indices[np.where(may_try, score, -math.inf).argmax()])
+
+    def _hoped_gain(self, pool: Pool, peak: Forecast, leaps: Singles) -> Singles:
+        """Each setting's objective over the current one's, with a bonus for what it would teach."""
+        row = self._slots.use(self._current)
+        gain = self._slots.forecast(pool, self._objective.belief().through(row, 0))
         # Every untried setting has a quirk, so exploring for those would never end.
         doubt = gain.variances - 2 * QUIRK_DEVIATION**2
         if self._phase.is_probing:
             # A step down can show that the knobs cost less than feared, and so clear the way up.
             doubt += np.where(leaps > 0, 0, peak.variances - QUIRK_DEVIATION**2)
-        doubt = np.sqrt(np.maximum(doubt, 0))
-        score = gain.means + self._phase.optimism * doubt - price * chance
-        score[current] += _STICKINESS
-        return int(pool.indices[np.where(is_safe, score, -math.inf).argmax()])
+        return np.asarray(gain.means + self._phase.optimism * np.sqrt(np.maximum(doubt, 0)))
+
+    def _cost(self, pool: Pool, peak: Forecast, chance: Singles, margin: float) -> Singles:
+        """The price of each setting's chance of breaking the cap."""
+        # One try settles the doubt about a setting. Only the rest is paid for at every reading.
+        hoped = peak.means - self._phase.daring * np.sqrt(peak.variances)
+        lasting = chance_above((math.log(self.problem.cap) - hoped) / margin)
+        chance = lasting + (chance - lasting) / self._phase.horizon + self._chance_unseen(pool)
+        # The user's word on the start stands in for readings, until there are enough of those.
+        if self._unseen.hazard and self.problem.cap >= self._first_cap:
+            chance[pool.indices == self.problem.start] *= _DOUBT_OF_START
+        return chance * self._price * (_PRICE_SHARE_FOR_KNOWN_JOB if self._job_is_known else 1)
 
     def safe_set(self) -> Indices | None:
         return self._safe_set
 
     def memory(self) -> dict[str, Any]:
-        if self._row is None:
+        if not self._readings_awake:
             return dict(self.problem.memory or {})
         return remember(
             self._safety.slopes(), self._peaks.anchor(), self._objective.slopes(), self._opening
@@ -165,10 +179,6 @@ class Pace(Policy):
         """The start is known to be safe only under the cap that it was given with."""
         problem = self.problem
         return problem.start if problem.cap >= self._first_cap else problem.space.floor
-
-    def _start_is_vouched_for(self) -> bool:
-        """The user's word stands in for readings until there are enough of those."""
-        return bool(self._unseen.hazard) and self.problem.cap >= self._first_cap
 
     def _free_slot(self, slot: int) -> None:
         for holder in (self._peaks, self._safety, self._objective):

@@ -9,7 +9,7 @@ from wattpace.tuner.pace.features import Belief, Features
 from wattpace.tuner.space import Indices, Space
 
 MAX_WHOLE_SPACE = 2048
-_NEARBY, _ANYWHERE = 800, 200
+_NEARBY, _NEAREST, _ANYWHERE, _SEARCHED = 800, 100, 100, 4000
 _PRODUCT_SIZE = 200_000  # BLAS keeps products this small on one thread, sparing the job's cores
 
 Singles = NDArray[np.float32]
@@ -60,5 +60,8 @@ def sample_around(space: Space, centre: int, keep: Indices, rng: np.random.Gener
     turned = rng.random(shape) < len(sizes) ** -rng.random((_NEARBY, 1))
     steps = (sizes ** rng.random(shape)).astype(np.intp) * rng.choice([-1, 1], shape)
     nearby = space.find(np.clip(space.levels[centre] + turned * steps, 0, sizes - 1))
-    anywhere = rng.integers(len(space), size=_ANYWHERE)
-    return np.unique(np.concatenate([nearby, anywhere, keep, [space.floor]]))
+    # A sparse list may have no setting a few turns away, so the nearest of many are added.
+    many = rng.integers(len(space), size=_SEARCHED)
+    distances = np.abs(space.levels[many] - space.levels[centre]) @ (1 / sizes)
+    nearest = many[np.argpartition(distances, _NEAREST)[:_NEAREST]]
+    return np.unique(np.concatenate([nearby, nearest, many[:_ANYWHERE], keep, [space.floor]]))

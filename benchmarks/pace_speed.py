@@ -1,0 +1,81 @@
+"""The time of one `tell` and `ask`, beside a scikit-learn refit of SCOPE's two models.
+
+python benchmarks/pace_speed.py
+"""
+
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
+
+from wattpace import Tuner
+from wattpace.replay.models import modelled_trace
+from wattpace.replay.protocol import protocol_cases
+from wattpace.replay.scoring import replay
+
+DAY_S = 86_400
+SAMPLES_IN_A_MINUTE = 6
+
+
+def scikit_learn_ms(trace, rng):
+    """Fit both models on one minute's samples, and predict every setting."""
+    points = trace.space.scaled(np.arange(len(trace.space)))
+    times_s = []
+    for _ in range(40):
+        sampled = rng.choice(len(points), SAMPLES_IN_A_MINUTE, replace=False)
+        started_s = time.perf_counter()
+        for values in (trace.peaks_w, 1 / trace.lengths_s):
+            model = GaussianProcessRegressor(Matern(nu=0.5))
+            model.fit(points[sampled], values[sampled]).predict(points)
+        times_s.append(time.perf_counter() - started_s)
+    return 1e3 * np.median(times_s)
+
+
+def drive(tuner, readings, rng):
+    """Milliseconds for each decision on a steady modelled system."""
+    times_ms = np.empty(readings)
+    setting = tuner.ask()
+    for reading in range(readings):
+        size = np.prod(list(setting.values())) ** (2 / len(setting))
+        objective, safety = size**0.7 * rng.lognormal(0, 0.05), (30 + size) * rng.lognormal(0, 0.02)
+        started_s = time.perf_counter()
+        tuner.tell(objective, safety)
+        setting = tuner.ask()
+        times_ms[reading] = 1e3 * (time.perf_counter() - started_s)
+    return times_ms
+
+
+def main():
+    warnings.simplefilter("ignore")
+    rng, trace = np.random.default_rng(0), modelled_trace("classify")
+    runs = [replay(case, "pace") for case in protocol_cases([trace], starts_of_each_kind=2)]
+    pace_ms = np.mean([step.decision_s for run in runs for step in run.steps]) * 1e3
+    peer_ms = scikit_learn_ms(trace, rng)
+    print(
+        f"1,920 settings: {pace_ms:.2f} ms; scikit-learn {peer_ms:.1f} ms, {peer_ms / pace_ms:.0f}x"
+    )
+
+    for knobs, values in ((6, 10), (20, 2), (2, 1000)):
+        started_s = time.perf_counter()
+        space = {f"k{knob}": range(1, values + 1) for knob in range(knobs)}
+        tuner = Tuner(space, cap=30 + values**2 / 2)
+        set_up_s = time.perf_counter() - started_s
+        mean_ms = drive(tuner, 300, rng).mean()
+        print(f"{values}^{knobs} settings: {mean_ms:.2f} ms, after {set_up_s:.2f} s of set-up")
+
+    tuner = Tuner({"a": range(1, 13), "b": range(1, 17), "c": range(1, 11)}, cap=80)
+    first_ms, *_, last_ms = drive(tuner, DAY_S, rng).reshape(24, -1).mean(axis=1)
+    tracemalloc.start()
+    held_kb = []
+    for _ in range(2):
+        drive(tuner, 3600, rng)
+        held_kb.append(tracemalloc.get_traced_memory()[0] / 1e3)
+    print(f"a day of readings: {first_ms:.2f} ms in the first hour, {last_ms:.2f} ms in the last")
+    print(f"memory held then changes by {held_kb[1] - held_kb[0]:+.0f} kB in an hour")
+
+
+if __name__ == "__main__":
+    main()

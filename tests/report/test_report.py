@@ -1,0 +1,70 @@
+import json
+import sys
+
+import pytest
+
+from tests.browser import browser  # noqa: F401
+from wattpace.report.charts import draw
+from wattpace.report.content import Chart
+
+MARKUP = "<img src=x id=planted>$a_$"
+
+
+@pytest.fixture
+def visit(browser):  # noqa: F811
+    def open_page(path):
+        browser.get(path.as_uri())
+        assert not browser.find_elements("css selector", "#planted, script, link, [src]")
+        charts = browser.find_elements("css selector", "figure > svg")
+        assert all(chart.size["height"] > 100 for chart in charts)
+        return browser.find_element("tag name", "body").text, len(charts)
+
+    return open_page
+
+
+def test_the_demo_beats_both_theses_and_labels_its_page(wattpace, tmp_path, visit):
+    summary = json.loads(wattpace("demo", "--out", "out", "--json").stdout)
+    (pace, scope, *_), (priced, equilibrium, *_) = summary["server"], summary["rack"]
+    assert pace["speedup"] > scope["speedup"]
+    assert priced["gain"] > equilibrium["gain"]
+    text, charts = visit(tmp_path / "out" / "report.html")
+    assert "Replayed on modelled machines" in text
+    assert "Simulated" in text
+    assert charts == 8
+
+
+def test_a_replay_page_keeps_a_jobs_name_as_text(wattpace, tmp_path, visit):
+    (tmp_path / f"{MARKUP}.csv").write_text("cores,second,watts\n1,0,10\n1,1,10\n2,0,20\n")
+    wattpace("replay", f"{MARKUP}.csv", "--out", "out")
+    assert wattpace("report", "out").stdout == "out/report.html\n"
+    assert f"One run of {MARKUP}" in visit(tmp_path / "out" / "report.html")[0]
+
+
+def test_a_run_page_says_that_its_watts_are_estimated(wattpace, tmp_path, visit):
+    job = [sys.executable, "-c", "import time; time.sleep(2.5)", MARKUP]
+    sensor = ["--sensor", "model", "--idle", "20W", "--peak", "120W"]
+    wattpace("run", "--cap", "200W", *sensor, "--state-dir", "state", "--out", "out", "--", *job)
+    wattpace("report", "out")
+    text, charts = visit(tmp_path / "out" / "report.html")
+    assert "Watts estimated from CPU time" in text
+    assert MARKUP in text
+    assert charts == 3
+
+
+def test_a_rack_page_shows_queues_where_there_are_any(wattpace, tmp_path, visit):
+    wattpace("rack", "simulate", "--workload=Q1", "--servers=40", "--epochs=5", "--out", "out")
+    wattpace("report", "out")
+    assert "Queues" in visit(tmp_path / "out" / "report.html")[0]
+
+
+def test_a_folder_without_results_is_refused(wattpace):
+    done = wattpace("report", ".")
+    assert done.returncode == 2
+    assert "name a folder that --out wrote" in done.stderr
+
+
+def test_a_day_of_readings_stays_small_and_keeps_its_one_spike():
+    rows = [{"second": t, "watts": 900 if t == 40_001 else 50 + t % 7} for t in range(86_400)]
+    svg = draw(Chart("", rows, "steps", "second", "watts"))
+    assert len(svg) < 200_000
+    assert ">800<" in svg
