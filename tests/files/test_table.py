@@ -15,7 +15,7 @@ EXPECTED = {"second": [0, 1], "watts": [14.25, 1203.5]}
 
 def read(folder, content, name="table.csv"):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    columns = table.read_table(folder / name, ["second", "watts"]).columns
+    columns = table.read_table(folder / name, ["second", "watts"], keep_others=True).columns
     return {column: values.tolist() for column, values in columns.items()}
 
 
@@ -55,6 +55,7 @@ def test_a_gzipped_file_reads_the_same_and_a_cut_one_is_refused(tmp_path):
         ("second,watts\n\n0,high\n", "line 3: watts is 'high', which is not a number"),
         ("second,watts,Watts\n0,1,2\n", "two columns are named 'watts'"),
         ("time,watts\n0,1\n", "no header with the columns second, watts"),
+        ("second,watts\n0,1\n#VALUE!,2\n", "line 3: second is '#VALUE!'"),
         ("second,watts\n", "no rows"),
         ("", "no header"),
     ],

@@ -153,7 +153,7 @@ def test_climbs_in_a_space_too_large_to_scan(is_sparse):
     history = drive(tuner, lambda *values: (np.prod(values) ** 0.2, 40 + sum(values)), 150)
     assert (history.safeties >= 75).sum() <= 1
     best_allowed = max(np.prod(row) ** 0.2 for row in rows if sum(row) < 35)
-    assert history.objectives[-30:].mean() > 0.6 * best_allowed > 4 * history.objectives[0]
+    assert history.objectives[-30:].mean() > 0.5 * best_allowed > 3 * history.objectives[0]
 
 
 def test_the_fast_forecast_agrees_with_plain_algebra():

@@ -32,10 +32,7 @@ def parse_cells(
     texts: Mapping[str, Sequence[str]], delimiter: str
 ) -> dict[str, NDArray[np.float64]]:
     """Each column's texts as numbers, NaN where they are empty."""
-    tidy = {
-        column: [_SPACING.sub("", text.strip().lower()).replace("−", "-") for text in cells]
-        for column, cells in texts.items()
-    }
+    tidy = {column: list(map(_tidied, cells)) for column, cells in texts.items()}
     mark = _decimal_mark(tidy, delimiter)
     return {
         column: np.array(
@@ -43,6 +40,16 @@ def parse_cells(
         )
         for column in texts
     }
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number with either decimal mark, or a switch such as `on`."""
+    cell = _tidied(text)
+    return cell in _SWITCHES or any(pattern.fullmatch(cell) for pattern in _WITH_MARK.values())
+
+
+def _tidied(text: str) -> str:
+    return _SPACING.sub("", text.strip().lower()).replace("−", "-")
 
 
 def _decimal_mark(tidy: Mapping[str, Sequence[str]], delimiter: str) -> str | None:
@@ -60,7 +67,7 @@ def _number(column: str, text: str, cell: str, mark: str | None) -> float:
     if not _WITH_MARK[mark or "."].fullmatch(cell):
         if cell in _EMPTY or cell in _SWITCHES:
             return _SWITCHES.get(cell, math.nan)
-        if any(pattern.fullmatch(cell) for pattern in _WITH_MARK.values()):
+        if is_number(cell):
             raise CellError(column, text, f"but other cells mark decimals with {mark!r}: use one")
         raise CellError(column, text, "which is not a number")
     if mark is None and not cell.lstrip("+-").replace("e", "", 1).isdigit():

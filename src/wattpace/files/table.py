@@ -17,11 +17,12 @@ from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
 from wattpace.errors import InputError
-from wattpace.files.numbers import CellError, parse_cells
+from wattpace.files.numbers import CellError, is_number, parse_cells
 
 MAX_TABLE_BYTES = 512 * 2**20
 _MAX_LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",;\t|"
+_COMMENT = re.compile(r"#(?![A-Z/0]{3})|```")  # but not a spreadsheet's #N/A or #DIV/0!
 _ROWS_PER_BATCH = 500  # small enough that the rows die young, unseen by the garbage collector
 
 
@@ -67,6 +68,8 @@ def read_table(path: Path, required: Collection[str], *, keep_others: bool = Fal
         raise InputError(f"{path} has no rows below its header on line {header_line}")
 
     lines = np.concatenate(line_batches)
+    # A column of remarks, or an empty one, is no data.
+    wanted = [name for name in wanted if name in required or any(map(is_number, texts[name]))]
     try:
         values = parse_cells({name: list(texts[name]) for name in wanted}, delimiter)
     except CellError as error:
@@ -122,7 +125,7 @@ def _data_rows(
             # Most rows are whole and open with a digit, and need none of these checks.
             if len(cells) != width or not cells[0][:1].isdigit():
                 names = [_column_name(cell) for cell in cells]
-                if not any(names) or names == header or names[0].startswith("#"):
+                if not any(names) or names == header or _COMMENT.match(cells[0]):
                     continue
                 if any(names[width:]):
                     raise InputError(

@@ -112,5 +112,5 @@ def _require_unbroken_runs(table: Table, order: Indices, run_starts: Indices) ->
         "second",
         follows,
         "each setting's seconds once each, counted from 0 without gaps "
-        "(every column but second, watts and work is read as a knob)",
+        "(every column of numbers but second, watts and work is a knob)",
     )

@@ -69,7 +69,7 @@ class Tuner:
         self._problem = Problem(
             self.space, first, _checked_cap(cap), np.random.default_rng(seed), self._recall(memory)
         )
-        self.policy = build(self._problem)
+        self.policy: Policy = build(self._problem)
         self._evidence = Evidence(self._problem)
         self._asked = self._next = first
         self._has_reading = True
