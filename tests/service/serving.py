@@ -4,10 +4,14 @@ import asyncio
 import shutil
 import subprocess
 import threading
-import time
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
+
+from tests.governor.runs import eventually
+
+wait_for = partial(eventually, timeout_s=60)
 
 
 @contextmanager
@@ -40,12 +44,3 @@ def self_signed(folder):
     files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
     subprocess.run([*command.split(), *files], check=True, capture_output=True)
     return certificate, key
-
-
-def wait_for(condition, timeout_s=60):
-    """The condition's first true value."""
-    deadline_s = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline_s, "waited in vain"
-        time.sleep(0.01)
-    return value

@@ -35,7 +35,7 @@ _JOBS = ("compress", "factorise", "cluster", "count")
 _TICKS_PER_ROUND = 5  # each is a second of a modelled server's time
 _ROUNDS_PER_EPOCH = 4
 _AGENTS_PER_HALF_SECOND = 40  # of a round, which keeps the modelled servers to half a core
-_PRACTICE_S = 60
+_PRACTICE_S = 20
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -140,6 +140,8 @@ def demo_rack(agents: int) -> Iterator[DemoRack]:
             viewer = members.issue_token(ledger, "viewer", "demo")
         with closing(Listener("127.0.0.1:0")) as listener:
             url = listener.url
+            # First, as it imports what each agent would otherwise import for itself.
+            provider = stack.enter_context(closing(Client(url, meters, timeout_s=round_s)))
             processes = [
                 stack.enter_context(forked(_be_agent, folder, name, token, listener))
                 for name, token in tokens.items()
@@ -150,7 +152,6 @@ def demo_rack(agents: int) -> Iterator[DemoRack]:
         for name, model in zip(names, models, strict=True):
             control = stack.enter_context(closing(CapControl(folder / f"{name}.sock", NOMINAL_W)))
             servers[name] = DemoServer(model, control, folder / f"{name}.gain")
-        provider = stack.enter_context(closing(Client(url, meters, timeout_s=round_s)))
         page_url = url.replace("//", f"//viewer:{viewer}@")
         yield DemoRack(config, provider, page_url, coordinator, processes, servers)
 
@@ -186,7 +187,7 @@ def _be_agent(folder: Path, name: str, token: str, listener: Listener) -> None:
 
 
 def _practised_model(seed: int) -> GovernedServer:
-    """Its governor has had a minute to learn the job, as it would before joining a rack."""
+    """Its governor has seen the job start, as it would have before joining a rack."""
     model = GovernedServer(modelled_trace(_JOBS[seed % len(_JOBS)]), NOMINAL_W, seed)
     for _ in range(_PRACTICE_S):
         model.run_a_second(NOMINAL_W)
