@@ -1,52 +1,38 @@
 """`wattpace run`."""
 
 import math
-import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter, validators
-
-from wattpace.cli.machine_options import Root, StateDir
+from wattpace.cli.governing_options import (
+    NO_MACHINE,
+    NO_TUNING,
+    NO_VIEW,
+    MachineFlags,
+    TuningFlags,
+    ViewFlags,
+    use_one_thread,
+)
+from wattpace.cli.machine_options import StateDir
 from wattpace.errors import InputError
-from wattpace.machine.progress import Choice
-from wattpace.units import parse_seconds, parse_watts
-
-_INTERVALS_S = (0.1, 60.0)
-_SENSOR_HELP = (
-    "rapl, hwmon, nvml, redfish:URL, command:PROGRAM or model. Join several with + to add them "
-    "up. Default: the best real one."
-)
-_KNOBS_HELP = (
-    "The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz, smt, sockets, cores "
-    "and cpu_quota. gpu_watts, gpu_mhz and gpu_memory_mhz are turned only if named."
-)
+from wattpace.units import parse_watts
 
 
 def run(
     *command: str,
     cap: str | None = None,
     observe: bool = False,
-    policy: str | None = None,
-    risk: float | None = None,
-    sensor: Annotated[list[str] | None, Parameter(json_list=False, help=_SENSOR_HELP)] = None,
-    idle: str | None = None,
-    peak: str | None = None,
-    sensor_lag: str | None = None,
-    progress: Choice = "auto",
-    knobs: Annotated[str | None, Parameter(help=_KNOBS_HELP)] = None,
-    exclusive: bool = False,
-    interval: str = "1s",
+    tuning: TuningFlags = NO_TUNING,
+    hardware: MachineFlags = NO_MACHINE,
+    view: ViewFlags = NO_VIEW,
     name: str | None = None,
     no_memory: bool = False,
     plain_env: bool = False,
     control: Path | None = None,
-    seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     out: Path | None = None,
-    root: Root = Path("/"),
     state_dir: StateDir = None,
 ) -> int:
     """Govern a real job under a power cap, as in: wattpace run --cap 80W -- make -j
@@ -55,66 +41,49 @@ def run(
         command: The job, after --. It keeps its input, output, signals and exit status.
         cap: The watts to stay below, such as 80W.
         observe: Only measure, and write no knob. A cap is then optional, and only counted against.
-        policy: In place of the default: scope, scope-no, stageopt, bo, static, or rapl alone.
-        risk: Above 1 the default policy is faster and breaks the cap more, below 1 the reverse.
-        idle: For --sensor model, the machine's watts when idle.
-        peak: For --sensor model, its watts with every CPU busy.
-        sensor_lag: How long a hwmon, Redfish or command meter takes to show a change in full.
-        progress: The measure of work. auto: the job's own count, else instructions, else CPU time.
-        exclusive: The job owns the machine, so frequencies and RAPL limits may be written.
-        interval: The time between readings.
         name: What to remember the job as. Default: made from the command and the folder.
         no_memory: Neither use nor keep what was learned about the job.
         plain_env: Do not tell the JVM, OpenMP, Go and others how many CPUs there are.
         control: Make a socket here through which `rack agent` and others change the cap.
-        seed: The seed for the policy's random choices.
         out: The results folder. Default: wattpace-run-DATE-TIME-PID.
     """
-    # numpy would otherwise start a thread on every CPU. The job's environment is not touched.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from wattpace.governor.governor import TunerOptions
-    from wattpace.governor.job import inherited_environment
+    use_one_thread()
     from wattpace.governor.run import RunOptions, run_job
-    from wattpace.machine.sensors.choice import SensorOptions
 
     if cap is None and not observe:
         raise InputError("--cap is missing: give one such as --cap 80W, or only --observe")
-    if (observe and (policy or control)) or (
-        (observe or policy == "rapl") and (knobs or risk is not None)
+    if (observe and (tuning.policy or control)) or (
+        (observe or tuning.policy == "rapl") and (hardware.knobs or tuning.risk is not None)
     ):
         raise InputError("--observe and --policy rapl tune nothing: drop the options for tuning")
-    interval_s = parse_seconds(interval, "--interval")
-    if not _INTERVALS_S[0] <= interval_s <= _INTERVALS_S[1]:
-        raise InputError(f"--interval is {interval!r}: give one from 100ms to 60s")
-    environment = inherited_environment()
-    sensors = SensorOptions(
-        specs=sensor or (),
-        idle_w=None if idle is None else parse_watts(idle, "--idle", zero_allowed=True),
-        peak_w=None if peak is None else parse_watts(peak, "--peak"),
-        lag_s=parse_seconds(sensor_lag, "--sensor-lag", zero_allowed=True) if sensor_lag else None,
-        interval_s=interval_s,
-        environment=environment,
-    )
-    summary = run_job(
-        RunOptions(
-            command,
-            environment,
-            cap_w=math.inf if cap is None else parse_watts(cap, "--cap"),
-            observe=observe,
-            sensor=sensors,
-            tuner=TunerOptions(policy, seed, extra={"risk": risk}),
-            knobs=knobs.replace(",", " ").split() if knobs else (),
-            progress=progress,
-            root=root,
-            exclusive=exclusive,
-            state_dir=state_dir,
-            out=out,
-            name=name,
-            remember=not no_memory,
-            widen=not plain_env,
-            control=control,
+    sensor = hardware.sensor_options(tuning.interval_s)
+    with view.watchers() as watchers:
+        summary = run_job(
+            RunOptions(
+                command,
+                sensor.environment,
+                cap_w=math.inf if cap is None else parse_watts(cap, "--cap"),
+                observe=observe,
+                sensor=sensor,
+                tuner=tuning.tuner_options(),
+                knobs=hardware.knob_names,
+                progress=hardware.progress,
+                root=hardware.root,
+                exclusive=hardware.exclusive,
+                state_dir=state_dir,
+                out=out,
+                name=name,
+                remember=not no_memory,
+                widen=not plain_env,
+                control=control,
+                watchers=watchers,
+            )
         )
-    )
+    return print_summary(summary)
+
+
+def print_summary(summary: Mapping[str, Any]) -> int:
+    """Tell how the run went, on standard error, and return its exit status."""
     with suppress(OSError):
         print(*_in_words(summary), sep="\n", file=sys.stderr, flush=True)
     return int(summary["exit_status"])
@@ -138,6 +107,8 @@ def _in_words(summary: Mapping[str, Any]) -> list[str]:
     if setting := summary["last_setting"]:
         lines["setting"] = " ".join(f"{knob}={value:g}" for knob, value in setting.items())
     fallback = " (a fallback: it counts spinning as work)" if progress["fallback"] else ""
-    lines |= {"progress": progress["source"] + fallback, "results": summary["folder"]}
+    lines["progress"] = progress["source"] + fallback
+    if summary["folder"]:
+        lines["results"] = summary["folder"]
     title = "wattpace: {name} ended with status {exit_status} after {duration_s:.1f} s"
     return [title.format_map(summary), *(f"  {key:9}{text}" for key, text in lines.items())]

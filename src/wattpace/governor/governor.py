@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wattpace.errors import MachineError
-from wattpace.governor.live import LiveServer, Tick
+from wattpace.governor.live import Knobs, LiveServer, Progress, Tick
 from wattpace.governor.loop import govern
-from wattpace.machine.controls import Controls
 from wattpace.machine.journal import Notify
-from wattpace.machine.progress import ProgressMeter
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import first_reading
 from wattpace.tuner import Status, Tuner
@@ -32,29 +30,38 @@ class TunerOptions:
     memory: Mapping[str, Any] | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     """The policy's own options, such as `risk`."""
+    start: Mapping[str, float] | None = None
+    """A setting shown to be safe under this cap. Default: a cautious estimate."""
+
+    def check(self) -> None:
+        """Refuse a policy or an option that does not exist, before any knob is touched."""
+        Tuner({"knob": [0]}, 1.0, policy=self.policy, seed=self.seed, **self.extra)
 
 
 class Governor:
     """Making one refuses a cap that cannot be met, and puts the knobs at a safe start.
 
-    `heed` changes the cap while `run` runs. An infinite cap only measures.
+    `heed` changes the cap while `run` runs. An infinite cap only measures. For work that
+    `is_running` already, no cap is refused: the safest setting is better than none.
     """
 
     def __init__(
         self,
-        controls: Controls,
+        controls: Knobs,
         sensor: Sensor,
         cap_w: float,
         options: TunerOptions,
         notify: Notify,
+        *,
+        is_running: bool = False,
     ) -> None:
         self.cap_w = self._cap_in_force_w = self._standing_cap_w = cap_w
-        self._unmet_readings = 0
+        self._unmet_readings, self._remembered = 0, options.memory is not None
         self._controls, self._sensor, self._notify = controls, sensor, notify
         self._rapl_only = options.policy == RAPL_POLICY
-        self.idle_w = self._measure_idle()
+        self.idle_w = self._measure_idle(math.inf if is_running else cap_w)
         spare_w = _START_SHARE * (cap_w - self.idle_w)
-        start = controls.setting_within(spare_w / sensor.most_w_per_cpu)
+        start = options.start or controls.setting_within(spare_w / sensor.most_w_per_cpu)
         self.tuner = Tuner(
             controls.knobs or _NOTHING_TO_TURN,
             min(cap_w, sys.float_info.max),
@@ -79,9 +86,19 @@ class Governor:
         """
         self.cap_w, self._standing_cap_w = cap_w, standing_cap_w or cap_w
 
+    def describe(self) -> dict[str, object]:
+        """Its part of a run's summary."""
+        return {
+            "remembered": self._remembered,
+            "idle_w": self.idle_w,
+            "sensor": self._sensor.describe(),
+            "backstop": self.has_backstop,
+            "knobs": self._controls.knobs,
+        }
+
     def run(
         self,
-        progress: ProgressMeter,
+        progress: Progress,
         wait_until: Callable[[float], bool],
         on_tick: Callable[[Tick, float, Status], None],
         *,
@@ -113,11 +130,11 @@ class Governor:
             self._protect()
             self._report(step.fault)
 
-    def _measure_idle(self) -> float:
+    def _measure_idle(self, cap_w: float) -> float:
         self._controls.apply(self._controls.floor)
         self._meter_packages()
-        idle_w = first_reading(self._sensor, below_w=self.cap_w)
-        if idle_w >= self.cap_w:
+        idle_w = first_reading(self._sensor, below_w=cap_w)
+        if idle_w >= cap_w:
             estimated = " (estimated)" if self._sensor.estimated else ""
             raise MachineError(
                 f"--cap is {self.cap_w:g}W, but {idle_w:.1f} W{estimated} is drawn before the job "

@@ -4,10 +4,12 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from wattpace.governor.loop import Reading
-from wattpace.machine.controls import Controls
-from wattpace.machine.progress import ProgressMeter
+from wattpace.machine.backstop import Backstop
+from wattpace.machine.controls import Values
+from wattpace.machine.progress import Work
 from wattpace.machine.sensors.base import Sensor
 from wattpace.tuner import Setting
 
@@ -29,6 +31,29 @@ class Tick:
     busy_cpus: float | None
 
 
+class Knobs(Protocol):
+    """What governing needs of a machine's `Controls`, or of several machines'."""
+
+    knobs: dict[str, list[float]]
+    backstop: Backstop | None
+
+    @property
+    def floor(self) -> Setting: ...
+    def setting_within(self, cpu_allowance: float) -> Setting: ...
+    def apply(self, setting: Values, *, wide: bool = False) -> None: ...
+    def limit(self, setting: Values, cap_w: float) -> bool: ...
+    def leave_safe(self, setting: Values, cap_w: float) -> None: ...
+    def check(self) -> None: ...
+
+
+class Progress(Protocol):
+    """What governing needs of a `ProgressMeter`."""
+
+    @property
+    def source(self) -> str: ...
+    def measure(self, duration_s: float, cpu_ghz: float = 1.0) -> Work: ...
+
+
 class LiveServer:
     """Gives the tuner only readings that are new and belong to the setting that it asked for.
 
@@ -40,9 +65,9 @@ class LiveServer:
 
     def __init__(
         self,
-        controls: Controls,
+        controls: Knobs,
         sensor: Sensor,
-        progress: ProgressMeter,
+        progress: Progress,
         *,
         interval_s: float,
         wait_until: Callable[[float], bool],
@@ -68,20 +93,16 @@ class LiveServer:
 
     def measure(self) -> Reading | None:
         began_s = self._ticked_s
-        while measured := self._tick():
-            tick, since_s = measured
+        while measured := self.tick():
+            tick, is_new = measured
             work_per_s = self._units.convert(tick.work_per_s, self._progress.source)
             self._on_tick(tick)
-            if tick.watts is None:
-                return Reading(None, work_per_s, self._ticked_s - began_s)
-            # Time spent suspended, as by Ctrl-Z, would pass for a setting that draws little.
-            was_suspended = tick.duration_s > 2 * self._interval_s + _SUSPENDED_S
-            if since_s > max(self._changed_s, self._told_since_s) and not was_suspended:
-                self._told_since_s = since_s
+            if tick.watts is None or (is_new and tick.setting == self._setting):
                 return Reading(tick.watts, work_per_s, self._ticked_s - began_s)
         return None
 
-    def _tick(self) -> tuple[Tick, float] | None:
+    def tick(self) -> tuple[Tick, bool] | None:
+        """One interval, and whether its watts are new and its setting's. None at the end."""
         # Aim at a fixed beat, but after a stall never make up for it with short intervals.
         self._deadline_s = min(self._deadline_s, self._ticked_s) + self._interval_s
         if self._deadline_s < time.monotonic() + self._interval_s / 2:
@@ -103,7 +124,12 @@ class LiveServer:
         if self._is_wide and self._ticked_s >= self._wide_until_s:
             self._is_wide = False
             self._controls.apply(self._setting)
-        return tick, since_s
+        # Time spent suspended, as by Ctrl-Z, would pass for a setting that draws little.
+        was_suspended = duration_s > 2 * self._interval_s + _SUSPENDED_S
+        is_new = since_s > max(self._changed_s, self._told_since_s) and not was_suspended
+        if is_new and watts is not None:
+            self._told_since_s = since_s
+        return tick, is_new
 
 
 class _FrozenMeter:

@@ -1,7 +1,6 @@
 """What a live run measured: one row an interval, and the totals."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,9 +8,8 @@ from pathlib import Path
 
 from wattpace.errors import InputError
 from wattpace.files.results import ResultsFolder
-from wattpace.files.state import only_we_can_change
 from wattpace.governor.live import Tick
-from wattpace.governor.user import User, files_as
+from wattpace.governor.user import User, files_as, writer_in
 from wattpace.machine.journal import Notify
 from wattpace.tuner import Setting, Status
 
@@ -23,45 +21,45 @@ class Record:
 
     def __init__(self, knobs: Sequence[str], add_row: Callable[[Iterable[object]], object]) -> None:
         self._knobs, self._add_row = knobs, add_row
-        self._duration_s = self._metered_s = self._energy_j = self._cpu_time_s = 0.0
-        self._over_cap_s = self._worst_excess_w = 0.0
+        self.duration_s = self._metered_s = self.energy_j = self._cpu_time_s = 0.0
+        self.over_cap_s = self._worst_excess_w = 0.0
         self._peak_w: float | None = None
         self._status_s: dict[str, float] = defaultdict(float)
-        self._last_setting: Setting = {}
+        self.last_setting: Setting = {}
 
     def add(self, tick: Tick, cap_w: float, status: Status) -> None:
         """Take one interval."""
-        self._duration_s += tick.duration_s
+        self.duration_s += tick.duration_s
         self._cpu_time_s += (tick.busy_cpus or 0.0) * tick.duration_s
         self._status_s[status.value] += tick.duration_s
-        self._last_setting = {name: tick.setting[name] for name in self._knobs}
+        self.last_setting = {name: tick.setting[name] for name in self._knobs}
         over_cap = None
         if tick.watts is not None:
             self._metered_s += tick.duration_s
-            self._energy_j += tick.watts * tick.duration_s
+            self.energy_j += tick.watts * tick.duration_s
             self._peak_w = max(tick.watts, self._peak_w or 0.0)
             over_cap = int(tick.watts >= cap_w)
-            self._over_cap_s += over_cap * tick.duration_s
+            self.over_cap_s += over_cap * tick.duration_s
             self._worst_excess_w = max(self._worst_excess_w, tick.watts - cap_w)
-        figures = [tick.watts, cap_w, over_cap, self._energy_j, tick.work_per_s, tick.busy_cpus]
-        row = [tick.second, tick.duration_s, *self._last_setting.values(), *figures, status.value]
+        figures = [tick.watts, cap_w, over_cap, self.energy_j, tick.work_per_s, tick.busy_cpus]
+        row = [tick.second, tick.duration_s, *self.last_setting.values(), *figures, status.value]
         self._add_row(round(cell, 6) if isinstance(cell, float) else cell for cell in row)
 
     def totals(self) -> dict[str, object]:
         """The figures for the summary. Energy and rates cover the metered time only."""
         metered_s = self._metered_s or math.nan
         return {
-            "duration_s": self._duration_s,
-            "unmetered_s": self._duration_s - self._metered_s,
-            "energy_j": self._energy_j if self._metered_s else None,
-            "mean_w": self._energy_j / metered_s,
+            "duration_s": self.duration_s,
+            "unmetered_s": self.duration_s - self._metered_s,
+            "energy_j": self.energy_j if self._metered_s else None,
+            "mean_w": self.energy_j / metered_s,
             "peak_w": self._peak_w,
-            "over_cap_s": self._over_cap_s,
-            "violation_pct": 100 * self._over_cap_s / metered_s,
+            "over_cap_s": self.over_cap_s,
+            "violation_pct": 100 * self.over_cap_s / metered_s,
             "worst_excess_w": self._worst_excess_w,
-            "mean_busy_cpus": self._cpu_time_s / (self._duration_s or math.nan),
+            "mean_busy_cpus": self._cpu_time_s / (self.duration_s or math.nan),
             "status_s": dict(self._status_s),
-            "last_setting": self._last_setting,
+            "last_setting": self.last_setting,
         }
 
 
@@ -70,11 +68,7 @@ class RunFolder:
 
     def __init__(self, path: Path, user: User | None, notify: Notify) -> None:
         self.path, self._notify = path.absolute(), notify
-        nearest = next(part for part in (self.path, *self.path.parents) if os.path.lexists(part))
-        with files_as(user):
-            user_may_write = os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)
-        # The invoking user writes, lest a link lead root astray. Root only where none could.
-        self._writer = None if not user_may_write and only_we_can_change(self.path) else user
+        self._writer = writer_in(self.path, user)
 
     @contextmanager
     def record(self, knobs: Sequence[str], estimated: bool = False) -> Iterator[Record]:

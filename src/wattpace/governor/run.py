@@ -10,12 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from wattpace.errors import InputError, MachineError
+from wattpace.errors import InputError
 from wattpace.governor.cap_control import CapControl
 from wattpace.governor.governor import RAPL_POLICY, Governor, TunerOptions
-from wattpace.governor.job import Job, check_command, with_full_width
+from wattpace.governor.job import check_command
+from wattpace.governor.launch import prepare_job, put_under
 from wattpace.governor.live import Tick
 from wattpace.governor.memory import JobMemory, default_name
+from wattpace.governor.monitor import Monitor, Snapshot, Watcher
 from wattpace.governor.notes import Notes
 from wattpace.governor.record import RunFolder
 from wattpace.governor.signals import SignalRelay
@@ -23,8 +25,7 @@ from wattpace.governor.user import User, files_as
 from wattpace.machine import gpu
 from wattpace.machine.controls import CPU_KNOBS, Controls, take_controls
 from wattpace.machine.grant import Grant
-from wattpace.machine.progress import Choice, ProgressMeter
-from wattpace.machine.reported import Reports
+from wattpace.machine.progress import Choice
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import SensorOptions, open_sensor
 from wattpace.tuner import DEFAULT_POLICY, Status, Tuner
@@ -53,6 +54,7 @@ class RunOptions:
     remember: bool = True
     widen: bool = True
     control: Path | None = None
+    watchers: Sequence[Watcher] = ()
 
     @property
     def policy(self) -> str:
@@ -77,11 +79,7 @@ def run_job(options: RunOptions) -> dict[str, Any]:
         run = _Run(options, grant, sensor, notes, outer)
         with ExitStack() as inner:
             controls = inner.enter_context(_take_controls(options, grant, sensor, notes))
-            if lacking := [name for name in options.knobs if name not in controls.knobs]:
-                raise MachineError(
-                    f"--knobs names {lacking[0]}, which cannot be turned for this job: "
-                    "leave it out, or see `wattpace doctor`"
-                )
+            controls.require(options.knobs)
             summary = run.govern(controls, inner)
         run.finish(summary)
     return summary
@@ -89,7 +87,7 @@ def run_job(options: RunOptions) -> dict[str, Any]:
 
 def _check_policy(options: TunerOptions) -> None:
     try:
-        Tuner({"knob": [0]}, 1.0, policy=options.policy, seed=options.seed, **options.extra)
+        options.check()
     except InputError as error:
         also = f", {RAPL_POLICY}" if str(error).startswith("policy is") else ""
         raise InputError(f"{error}{also}") from None
@@ -99,7 +97,7 @@ def _take_controls(
     options: RunOptions, grant: Grant, sensor: Sensor, notes: Notes
 ) -> AbstractContextManager[Controls]:
     names = (options.knobs or CPU_KNOBS) if options.tunes else ()
-    gpus = gpu.job_gpus(options.environment) if set(names) & set(gpu.GPU_KNOBS) else []
+    gpus = gpu.gpus_for(names, options.environment)
     backstop = not options.observe and sensor.covers_cpus
     return take_controls(grant, options.state_dir, notes, names=names, gpus=gpus, backstop=backstop)
 
@@ -133,16 +131,24 @@ class _Run:
             self._notes(f"the cap covers {sensor.covers}")
         if options.tunes and not options.knobs and "cpu_quota" not in controls.knobs:
             self._notes("there is no CPU quota, as no cgroup may be made: see `wattpace doctor`")
-        job, meter = self._launch(controls, stack)
+        relay = self._stack.enter_context(closing(SignalRelay()))
+        width = self._grant.width if options.tunes and options.widen else None
+        job, reports = prepare_job(options.command, options.environment, relay, stack, width)
+        meter = stack.enter_context(closing(put_under(controls, job, reports, options.progress)))
         wait_until: Callable[[float], bool] = job.wait_until
         if options.control:
             with files_as(self._user):
                 control = stack.enter_context(closing(CapControl(options.control, cap_w)))
             wait_until = control.waiting(job.wait_until, governor.heed)
 
+        monitor = Monitor("run", self._name, options.state_dir, options.watchers)
+        stack.callback(monitor.close)
+
         def on_tick(tick: Tick, cap_w: float, status: Status) -> None:
             # A cap given to --observe is only counted against.
-            record.add(tick, options.cap_w if options.observe else cap_w, status)
+            cap_w = options.cap_w if options.observe else cap_w
+            record.add(tick, cap_w, status)
+            monitor.show(Snapshot.of(tick, cap_w, status, record, sensor, meter))
 
         controls.apply(governor.tuner.ask(), wide=True)
         started = datetime.now(UTC).isoformat(timespec="seconds")
@@ -161,14 +167,10 @@ class _Run:
             "started": started,
             "exit_status": job.wait(),
             "policy": options.policy,
-            "remembered": tuner_options.memory is not None,
             "cap_w": options.cap_w,
-            "idle_w": governor.idle_w,
             "interval_s": interval_s,
-            "sensor": sensor.describe(),
             "progress": meter.describe(),
-            "backstop": governor.has_backstop,
-            "knobs": controls.knobs,
+            **governor.describe(),
             **record.totals(),
             "notes": self._notes.said,
             "folder": str(self._folder.path),
@@ -183,28 +185,6 @@ class _Run:
             except InputError as error:
                 self._notes(f"the job is not remembered: {error}")
         self._folder.write_summary(summary)
-
-    def _launch(self, controls: Controls, stack: ExitStack) -> tuple[Job, ProgressMeter]:
-        options = self._options
-        environment = {**options.environment, **(self._user.environment if self._user else {})}
-        environment.pop("WATTPACE_REDFISH_PASSWORD", None)
-        if options.tunes and options.widen:
-            environment = with_full_width(environment, self._grant.width)
-        relay = self._stack.enter_context(closing(SignalRelay()))
-        reports = stack.enter_context(closing(Reports()))
-        job = Job(options.command, environment, self._user, relay, reports)
-        stack.callback(job.wait)
-        controls.adopt(job.pid, job.tree)
-        if controls.processes is job.tree:
-            job.keep_orphans(helpers=lambda: [controls.guard.pid])
-        meter = ProgressMeter(
-            controls.processes,
-            options.progress,
-            root=self._grant.root,
-            threads=[job.pid],
-            reports=reports,
-        )
-        return job, stack.enter_context(closing(meter))
 
     def _recall(self) -> Mapping[str, Any] | None:
         try:

@@ -12,7 +12,24 @@ from pathlib import Path
 from wattpace.machine.guard import signals_blocked
 
 _RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _TIME_TO_REACH_THE_GROUP_S = 0.02
+
+
+class StopSignals:
+    """For a service with no job of its own: a signal ends the wait, so that knobs are restored."""
+
+    def __init__(self) -> None:
+        self.received = False
+        for number in STOPPING:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda *_: setattr(self, "received", True))
+
+    def wait_until(self, deadline_s: float) -> bool:
+        """Sleep until this monotonic time. False, and sooner, once a signal has come."""
+        while not self.received and (left_s := deadline_s - time.monotonic()) > 0:
+            time.sleep(min(left_s, 0.1))
+        return not self.received
 
 
 class SignalRelay:
@@ -26,6 +43,8 @@ class SignalRelay:
         relayed = map(signal.Signals.__getitem__, _RELAYED)
         # One that was ignored, as under nohup, stays ignored for the job too.
         self.handled = [number for number in relayed if signal.getsignal(number) != signal.SIG_IGN]
+        self.asked_to_stop: int | None = None
+        """The latest signal that asks for an end, whether or not the job heeded it."""
         self._undo = ExitStack()
         self._wake_up, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._undo.callback(os.close, self._wake_up)
@@ -40,12 +59,13 @@ class SignalRelay:
         """A child of ours that is no part of the job."""
         return self._witness.pid
 
-    def sleep(self, timeout_s: float, job_pid: int) -> None:
+    def sleep(self, timeout_s: float, job_pid: int | None) -> None:
         """Wait for the time or for a signal, which is passed on unless the job has it already."""
         if not select.select([self._wake_up], [], [], max(timeout_s, 0))[0]:
             return
         received = [number for number in os.read(self._wake_up, 256) if number in self.handled]
-        if not received:
+        self.asked_to_stop = next((n for n in received if n in STOPPING), self.asked_to_stop)
+        if not received or job_pid is None:
             return
         time.sleep(_TIME_TO_REACH_THE_GROUP_S)
         sent_to_group = self._pending_at_witness()

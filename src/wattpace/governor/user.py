@@ -6,8 +6,10 @@ import pwd
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from wattpace.errors import InputError
+from wattpace.files.state import only_we_can_change
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class User:
         os.setgroups(self.groups)
         os.setgid(self.gid)
         os.setuid(self.uid)
+
+
+def writer_in(folder: Path, user: User | None) -> User | None:
+    """The invoking user writes, lest a link lead root astray. Root only where none could."""
+    nearest = next(part for part in (folder, *folder.parents) if os.path.lexists(part))
+    with files_as(user):
+        user_may_write = os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)
+    return None if not user_may_write and only_we_can_change(folder) else user
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 import math
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wattpace.machine import sysfs
+from wattpace.machine.bounds import UNBOUNDED, Bounds
 from wattpace.machine.knob import Writes
 from wattpace.machine.rapl import Zone, read_zones
 from wattpace.machine.sensors.counters import RaplSensor
@@ -27,6 +28,7 @@ class Limit:
     prefix: str
     found_uw: int
     found_window_us: int
+    least_w: float = 0.0
 
     @property
     def file(self) -> str:
@@ -35,7 +37,7 @@ class Limit:
 
     def writes(self, watts: float) -> Writes:
         """The limit, never above the one found, as an average over at most a second."""
-        bounded_w = min(max(watts, _LEAST_LIMIT_W), _HIGHEST_LIMIT_W)
+        bounded_w = min(max(watts, self.least_w, _LEAST_LIMIT_W), _HIGHEST_LIMIT_W)
         limit_uw = math.floor(bounded_w * 1e6 / _UNIT_UW) * _UNIT_UW
         return {
             self.file: str(min(limit_uw, self.found_uw or limit_uw)),
@@ -72,9 +74,15 @@ class Backstop:
         self._elsewhere_w = 0.0
 
     @classmethod
-    def if_writable(cls, root: Path, packages: Collection[int]) -> "Backstop | None":
+    def if_writable(
+        cls, root: Path, packages: Collection[int], bounds: Bounds = UNBOUNDED
+    ) -> "Backstop | None":
         """A backstop over those of the packages whose limit we may write."""
-        limits = [limit for limit in find_limits(root, packages) if os.access(limit.file, os.W_OK)]
+        limits = [
+            replace(limit, least_w=bounds.least_package_w(limit.found_uw / 1e6))
+            for limit in find_limits(root, packages)
+            if os.access(limit.file, os.W_OK)
+        ]
         return cls(limits) if limits else None
 
     def measure(self) -> None:

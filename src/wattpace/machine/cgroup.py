@@ -4,7 +4,7 @@ import errno
 import math
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,21 +26,28 @@ class Cgroup:
     """One group's folder for each of `cpu`, `cpuset` and `cpuacct` that it has."""
 
     folders: Mapping[str, Path]
+    period_us: int = _PERIOD_US
 
     @classmethod
     def of_process(cls, process: Path = Path("/proc/self")) -> "Cgroup":
-        """The group that a process is in. A v2 group always counts CPU time, as `cpuacct`."""
+        """The group that a process is in."""
         memberships = [line.split(":", 2) for line in _lines(process / "cgroup")]
         paths = {name: path for _, names, path in memberships for name in names.split(",")}
-        folders: dict[str, Path] = {}
-        for line in _lines(process / "mountinfo"):
-            mount, _, source = line.partition(" - ")
-            top, mount_point = mount.split()[3:5]
-            kind, *_, options = source.split()
-            names = {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, [])
-            for name in paths.keys() & names & {"", *_CONTROLLERS}:
-                if Path(paths[name]).is_relative_to(top):
-                    folders[name] = Path(mount_point, Path(paths[name]).relative_to(top))
+        return cls._mounted(paths, process)
+
+    @classmethod
+    def at(cls, path: str) -> "Cgroup":
+        """The group with this path in each hierarchy. Its folders may not exist."""
+        return cls._mounted(dict.fromkeys(("", *_CONTROLLERS), path), Path("/proc/self"))
+
+    @classmethod
+    def _mounted(cls, paths: Mapping[str, str], process: Path) -> "Cgroup":
+        """A v2 group always counts CPU time, as `cpuacct`."""
+        folders = {
+            name: Path(mount_point, Path(paths[name]).relative_to(top))
+            for name, top, mount_point in mounts(process)
+            if name in paths and Path(paths[name]).is_relative_to(top)
+        }
         if unified := folders.pop("", None):
             offered = {"cpuacct", *(sysfs.read(unified / "cgroup.controllers") or "").split()}
             folders = dict.fromkeys(offered.intersection(_CONTROLLERS), unified) | folders
@@ -88,7 +95,7 @@ class Cgroup:
                 _make(folder, controller, cpus)
                 working[controller] = folder
         quota = working.get("cpu")
-        if quota and (_is_v2(quota) or quota != working.get("cpuset")):
+        if quota and (is_v2(quota) or quota != working.get("cpuset")):
             # Runtimes size their pools from their own group's quota, so the job lives a level down.
             with suppress(OSError):
                 _make(quota / "job", "cpuacct", cpus)
@@ -97,11 +104,11 @@ class Cgroup:
     def add(self, pid: int) -> None:
         """Move a process in. The children that it has later follow it."""
         for folder in set(self.folders.values()):
-            sysfs.write(_deepest_first(folder)[0] / "cgroup.procs", pid)
+            sysfs.write(deepest_first(folder)[0] / "cgroup.procs", pid)
 
     def threads(self) -> list[int]:
         """Every thread in the group or below it."""
-        levels = _deepest_first(next(iter(self.folders.values())))
+        levels = deepest_first(next(iter(self.folders.values())))
         return [thread for level in levels for thread in read_ids(_threads_file(level))]
 
     def cpu_time_s(self) -> float | None:
@@ -115,9 +122,9 @@ class Cgroup:
     def quota_writes(self, cpus: float | None) -> Writes:
         """What limits the group to so many CPUs' worth of time. None lifts the limit."""
         folder = self.folders["cpu"]
-        quota_us = None if cpus is None else max(int(cpus * _PERIOD_US + 1e-6), _LEAST_QUOTA_US)
-        if _is_v2(folder):
-            return {f"{folder}/cpu.max": f"{quota_us or 'max'} {_PERIOD_US}"}
+        quota_us = None if cpus is None else max(int(cpus * self.period_us + 1e-6), _LEAST_QUOTA_US)
+        if is_v2(folder):
+            return {f"{folder}/cpu.max": f"{quota_us or 'max'} {self.period_us}"}
         return {f"{folder}/cpu.cfs_quota_us": str(quota_us or -1)}
 
     def cpuset_writes(self, cpus: Collection[int]) -> Writes:
@@ -125,11 +132,21 @@ class Cgroup:
         return {f"{self.folders['cpuset']}/cpuset.cpus": sysfs.format_cpus(cpus)}
 
 
+def mounts(process: Path = Path("/proc/self")) -> Iterator[tuple[str, str, str]]:
+    """Each mount's controller (none for v2), the path of its top group, and its folder."""
+    for line in _lines(process / "mountinfo"):
+        mount, _, source = line.partition(" - ")
+        top, mount_point = mount.split()[3:5]
+        kind, *_, options = source.split()
+        names = {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, [])
+        yield from ((name, top, mount_point) for name in names if name in ("", *_CONTROLLERS))
+
+
 def remove(folder: Path) -> None:
     """Remove a group that wattpace made, and hand any process left in it to the parent."""
     for tries_left in reversed(range(_REMOVAL_TRIES)):
         try:
-            for level in _deepest_first(folder):
+            for level in deepest_first(folder):
                 for thread in read_ids(_threads_file(level)):
                     with suppress(ProcessLookupError):
                         sysfs.write(folder.parent / "cgroup.procs", thread)
@@ -144,7 +161,7 @@ def remove(folder: Path) -> None:
 
 def _make(folder: Path, controller: str, cpus: Collection[int]) -> None:
     folder.mkdir(exist_ok=True)
-    if _is_v2(folder):
+    if is_v2(folder):
         # Only a threaded group may take controllers from a parent that holds processes. This
         # keeps the job under every limit of the group that it was started in, and moves no one.
         sysfs.write(folder / "cgroup.type", "threaded")
@@ -163,15 +180,17 @@ def _make(folder: Path, controller: str, cpus: Collection[int]) -> None:
             sysfs.write(target, value)
 
 
-def _is_v2(folder: Path) -> bool:
+def is_v2(folder: Path) -> bool:
+    """Whether the group is in the unified hierarchy."""
     return (folder / "cgroup.controllers").exists()
 
 
 def _threads_file(folder: Path) -> Path:
-    return folder / ("cgroup.threads" if _is_v2(folder) else "tasks")
+    return folder / ("cgroup.threads" if is_v2(folder) else "tasks")
 
 
-def _deepest_first(folder: Path) -> list[Path]:
+def deepest_first(folder: Path) -> list[Path]:
+    """The groups below this one, and then itself."""
     return [Path(level) for level, _, _ in os.walk(folder, topdown=False)]
 
 

@@ -11,10 +11,11 @@ from wattpace.errors import InputError, MachineError
 from wattpace.files.state import StateFolder
 from wattpace.machine import frequency, gpu
 from wattpace.machine.backstop import Backstop
+from wattpace.machine.bounds import UNBOUNDED, Bounds
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.guard import Guard, claim
-from wattpace.machine.journal import Journal, Notify
+from wattpace.machine.journal import Hold, Journal, Notify
 from wattpace.machine.knob import Knob, Writes
 from wattpace.machine.placement import PLACEMENT_KNOBS, chosen_cpus, placement_knobs, quota_shares
 from wattpace.machine.processes import Process, ProcessSet, ProcessTree, pin
@@ -35,6 +36,8 @@ def take_controls(
     gpus: Sequence[gpu.Gpu] = (),
     backstop: bool = True,
     cgroup: Cgroup | None = None,
+    bounds: Bounds = UNBOUNDED,
+    hold: Hold | None = None,
 ) -> Iterator["Controls"]:
     """Claim the knobs with these names, guard them, and restore them on the way out.
 
@@ -53,6 +56,7 @@ def take_controls(
         wants_packages = backstop or {"cpu_ghz", "uncore_ghz"} & set(names)
         packages, locks = _claim(grant, gpus, stack, notify) if wants_packages or gpus else ([], [])
         journal = Journal.begin(folder, grant.root, notify)
+        journal.found.hold = hold
         if (lock := folder.lock(f"{journal.name}.lock")) is not None:
             stack.callback(os.close, lock)
             locks.append(lock)
@@ -63,8 +67,9 @@ def take_controls(
         shared += [gpu.gpu_knob(name, gpus) for name in gpu.GPU_KNOBS if name in names]
         if cgroup is None and {*PLACEMENT_KNOBS, "cpu_quota"} & set(names):
             cgroup = _make_cgroup(grant, journal)
-        limits = Backstop.if_writable(grant.root, packages) if backstop else None
-        controls = Controls(grant, journal, guard, names, shared, cgroup or Cgroup({}), limits)
+        limits = Backstop.if_writable(grant.root, packages, bounds) if backstop else None
+        cgroup = cgroup or Cgroup({})
+        controls = Controls(grant, journal, guard, names, shared, cgroup, limits, bounds)
         stack.callback(controls.unpin)
         yield controls
 
@@ -119,6 +124,9 @@ def _make_cgroup(grant: Grant, journal: Journal) -> Cgroup:
 
 
 def _restore(journal: Journal) -> None:
+    if journal.found.hold:
+        with suppress(InputError):
+            journal.release()  # or, should this restore fail, the guard would hold on
     outcome = Restoration()
     restore(journal, outcome)
     _report(outcome, journal.notify)
@@ -143,15 +151,17 @@ class Controls:
         shared: Sequence[Knob],
         cgroup: Cgroup,
         backstop: Backstop | None,
+        bounds: Bounds,
     ) -> None:
         self.grant, self.cgroup, self.backstop, self.guard = grant, cgroup, backstop, guard
         self._journal, self._shared, self._topology = journal, shared, grant.topology
         self.knobs = {knob.name: knob.values for knob in shared}
         self.knobs |= {k: v for k, v in placement_knobs(self._topology).items() if k in names}
-        if "cpu_quota" in names and "cpu" in cgroup.folders:
-            self.knobs["cpu_quota"] = quota_shares(len(self._topology.cpus))
-        self.processes: ProcessSet = cgroup if cgroup.folders else ProcessTree(list)
         self._places = bool(self.knobs.keys() & PLACEMENT_KNOBS)
+        if "cpu_quota" in names and "cpu" in cgroup.folders:
+            self.knobs["cpu_quota"] = quota_shares(len(self._topology.cpus) if self._places else 1)
+        self.knobs = bounds.narrow(self.knobs)
+        self.processes: ProcessSet = cgroup if cgroup.folders else ProcessTree(list)
         self._uses_affinity = self._places and "cpuset" not in cgroup.folders
         self._pinned: frozenset[int] | None = None
         self._safe: tuple[Values, Writes] | None = None
@@ -162,6 +172,20 @@ class Controls:
     def floor(self) -> dict[str, float]:
         """Every knob at its safest."""
         return {name: values[0] for name, values in self.knobs.items()}
+
+    @property
+    def has_lost_quota(self) -> bool:
+        """Whether the cgroup's quota is no longer ours to write."""
+        targets = self.cgroup.quota_writes(None) if "cpu_quota" in self.knobs else ()
+        return not all(map(self._journal.is_working, targets))
+
+    def require(self, names: Collection[str]) -> None:
+        """Refuse unless all the knobs that the user named can be turned."""
+        if lacking := [name for name in names if name not in self.knobs]:
+            raise MachineError(
+                f"--knobs names {lacking[0]}, which cannot be turned for this job: "
+                "leave it out, or see `wattpace doctor`"
+            )
 
     def adopt(self, pid: int, tree: ProcessSet) -> None:
         """Govern a new process. `tree` follows its descendants where no cgroup does."""
@@ -242,7 +266,11 @@ class Controls:
             writes |= knob.writes(setting[knob.name])
         cpus = self._cpus(setting, wide)
         if "cpu_quota" in self.knobs:
-            time_cpus = setting["cpu_quota"] * len(self._cpus(setting))
+            whole_cpus: float = len(self._cpus(setting))
+            if not self._places:
+                # A container granted 2 CPUs of 64 would otherwise have no step that binds.
+                whole_cpus = min(whole_cpus, self.grant.quota_cpus)
+            time_cpus = setting["cpu_quota"] * whole_cpus
             # cgroup v1 refuses a quota above the parent's, which applies anyway.
             binds = time_cpus < min(len(cpus), self.grant.quota_cpus)
             writes |= self.cgroup.quota_writes(time_cpus if binds else None)

@@ -1,7 +1,7 @@
 """NVIDIA GPUs through NVML. Its errors are translated here and nowhere else."""
 
 import errno
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -159,3 +159,8 @@ def write_control(target: str, value: str) -> None:
 def _parse(target: str) -> tuple[Gpu, str]:
     uuid, _, name = target.removeprefix(PREFIX).partition("/")
     return Gpu(uuid), name
+
+
+def gpus_for(knob_names: Collection[str], environment: Mapping[str, str]) -> list[Gpu]:
+    """The job's GPUs if any of these knobs is a GPU's, or else none."""
+    return job_gpus(environment) if set(knob_names) & set(GPU_KNOBS) else []

@@ -1,6 +1,7 @@
 """A small process that outlives a killed governor: it holds a safe setting, then restores."""
 
 import hashlib
+import math
 import os
 import signal
 import socket
@@ -13,7 +14,8 @@ from pathlib import Path
 
 from wattpace.errors import MachineError
 from wattpace.files.state import StateFolder
-from wattpace.machine.journal import Journal
+from wattpace.machine.cgroup import Cgroup
+from wattpace.machine.journal import Hold, Journal
 from wattpace.machine.processes import ProcessTree, pin
 from wattpace.machine.restore import Restoration, job_processes, restore
 
@@ -104,7 +106,18 @@ def main() -> None:
     job = journal.found.job
     if job and job.is_running():
         _hold_until_the_job_ends(journal)
+    elif journal.found.hold and journal.latest.safe_values:
+        _hold_for_a_successor(journal, journal.found.hold)
     restore(journal, Restoration())
+
+
+def _hold_for_a_successor(journal: Journal, hold: Hold) -> None:
+    journal.write_safe(ProcessTree(list))
+    until_s = time.monotonic() + (hold.longest_s or math.inf)
+    while time.monotonic() < until_s and not journal.is_released:
+        if hold.cgroup and not Cgroup({"cpu": Path(hold.cgroup)}).threads():
+            return
+        time.sleep(_POLL_S)
 
 
 def _hold_until_the_job_ends(journal: Journal) -> None:

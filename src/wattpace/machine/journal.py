@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from wattpace.errors import InputError, MachineError
 from wattpace.files.state import StateFolder
@@ -54,6 +55,16 @@ def _same(read: str, written: str) -> bool:
     return numbers and math.isclose(int(read), int(written), rel_tol=_ROUNDING)
 
 
+class Hold(NamedTuple):
+    """For work that wattpace did not start: how the guard goes on if its governor is killed."""
+
+    tags: list[str]
+    """What a successor, or `wattpace restore`, releases it by."""
+    cgroup: str | None = None
+    """The hold ends when this folder has no process left."""
+    longest_s: float | None = None
+
+
 @dataclass
 class Found:
     """How the machine was. It reaches the disk before the change that it would undo."""
@@ -68,6 +79,7 @@ class Found:
     cpus: list[int] = field(default_factory=list)
     """The job's own affinity, where affinity is used as a knob."""
     job: Process | None = None
+    hold: Hold | None = None
 
 
 @dataclass
@@ -111,6 +123,7 @@ class Journal:
             del saved["format"]
             saved["owner"] = Process(*saved["owner"])
             saved["job"] = saved["job"] and Process(*saved["job"])
+            saved["hold"] = saved["hold"] and Hold(*saved["hold"])
             found = Found(**saved)
             # A power cut can leave the unsynced half empty, but then the boot has changed too.
             latest = folder.read(f"{name}.latest") if found.boot_id == boot_id() else None
@@ -149,6 +162,15 @@ class Journal:
         self._write(self.latest.safe_values)
         if self.latest.safe_cpus:
             pin(processes, self.latest.safe_cpus)
+
+    def release(self) -> None:
+        """Ask the guard that holds a dead governor's setting to restore now."""
+        self.folder.write(f"{self.name}.release", {}, durable=False)
+
+    @property
+    def is_released(self) -> bool:
+        """Whether `release` was called, by any process."""
+        return self.folder.read(f"{self.name}.release") is not None
 
     def is_working(self, target: str) -> bool:
         """Whether writes to this knob still count."""

@@ -5,7 +5,9 @@ import errno
 import os
 import platform
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ _ATTRIBUTES = struct.Struct("IIQ16xQQ16x")  # type, size, config, read_format, f
 _COUNTS = struct.Struct("QQQ")  # value, time enabled, time running
 _WITH_TIMES = 0b11
 _INHERIT, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 1, 1 << 5, 1 << 6
-_CLOSE_ON_EXEC = 8
+_TARGET_IS_CGROUP, _CLOSE_ON_EXEC = 4, 8
 
 
 class Event(NamedTuple):
@@ -33,15 +35,28 @@ def instruction_events(root: Path) -> list[Event]:
     return [Event(0, 1 | pmu << 32) for pmu in types if pmu is not None] or [Event(0, 1)]
 
 
+class Everything(NamedTuple):
+    """All that runs on these CPUs, or only what is in a v2 cgroup, whenever it joins."""
+
+    cpus: Collection[int]
+    cgroup: Path | None = None
+
+
 class PerfCounter:
     """Counts in some threads and in every thread and process that they start later."""
 
-    def __init__(self, threads: Sequence[int], events: Sequence[Event]) -> None:
+    def __init__(self, threads: Sequence[int] | Everything, events: Sequence[Event]) -> None:
         self._events = len(events)
         self._descriptors: list[int] = []
         try:
-            for thread in threads:
-                self._descriptors.extend(_open(thread, event) for event in events)
+            if isinstance(threads, Everything):
+                self._open_on_cpus(threads, events)
+            else:
+                for thread in threads:
+                    with suppress(ProcessLookupError):
+                        self._descriptors.extend(_open(event, thread) for event in events)
+            if not self._descriptors:
+                raise OSError(errno.ENOENT, "nothing to count")
         except OSError as error:
             self.close()
             denied = error.errno in (errno.EACCES, errno.EPERM)
@@ -66,18 +81,29 @@ class PerfCounter:
         while self._descriptors:
             os.close(self._descriptors.pop())
 
+    def _open_on_cpus(self, scope: Everything, events: Sequence[Event]) -> None:
+        self._events = 1  # each CPU is of one kind, and refuses the other kind's event
+        with ExitStack() as stack:
+            target, flags = -1, 0
+            if scope.cgroup:
+                target, flags = os.open(scope.cgroup, os.O_DIRECTORY), _TARGET_IS_CGROUP
+                stack.callback(os.close, target)
+            for cpu, event in product(scope.cpus, events):
+                with suppress(FileNotFoundError):
+                    self._descriptors.append(_open(event, target, cpu, flags))
+
     def _totals(self) -> list[int]:
         counts = [_COUNTS.unpack(os.read(fd, _COUNTS.size)) for fd in self._descriptors]
         return [sum(count[column] for count in counts) for column in range(3)]
 
 
-def _open(thread: int, event: Event) -> int:
+def _open(event: Event, target: int, cpu: int = -1, open_flags: int = 0) -> int:
     if platform.machine() not in _SYSCALL:
         raise OSError(errno.ENOSYS, "unknown architecture")
     flags = _INHERIT | _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR
     attributes = _ATTRIBUTES.pack(event.kind, _ATTRIBUTES.size, event.config, _WITH_TIMES, flags)
     number, *arguments = map(
-        ctypes.c_long, (_SYSCALL[platform.machine()], thread, -1, -1, _CLOSE_ON_EXEC)
+        ctypes.c_long, (_SYSCALL[platform.machine()], target, cpu, -1, _CLOSE_ON_EXEC | open_flags)
     )
     syscall = ctypes.CDLL(None, use_errno=True).syscall
     descriptor: int = syscall(number, ctypes.create_string_buffer(attributes), *arguments)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wattpace.errors import MachineError
-from wattpace.machine.perf import PerfCounter, instruction_events
+from wattpace.machine.perf import Everything, PerfCounter, instruction_events
 from wattpace.machine.processes import ProcessSet
 from wattpace.machine.reported import Reports
 
@@ -15,6 +15,11 @@ _UNITS = {
     "reported": "units that the job reports",
     "cpu-time": "CPU-seconds, times GHz where frequency is a knob",
 }
+
+
+def describe_source(source: str) -> dict[str, object]:
+    """The labels that go with figures from this measure."""
+    return {"source": source, "unit": _UNITS[source], "fallback": source == "cpu-time"}
 
 
 class Work(NamedTuple):
@@ -33,7 +38,7 @@ class ProgressMeter:
         choice: Choice = "auto",
         *,
         root: Path = Path("/"),
-        threads: Sequence[int] = (),
+        threads: Sequence[int] | Everything = (),
         reports: Reports | None = None,
     ) -> None:
         self._processes = processes
@@ -55,8 +60,7 @@ class ProgressMeter:
 
     def describe(self) -> dict[str, object]:
         """The labels that go with the figures."""
-        is_fallback = self.source == "cpu-time"
-        return {"source": self.source, "unit": _UNITS[self.source], "fallback": is_fallback}
+        return describe_source(self.source)
 
     def measure(self, duration_s: float, cpu_ghz: float = 1.0) -> Work:
         """The rates since the last call, which was so long ago."""

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -90,6 +91,24 @@ def _is_knob(target: str, root: Path) -> bool:
     return bool(_SYSFS_KNOB.fullmatch(path.name)) and path.is_relative_to(root / "sys")
 
 
+def release_holds(folder: StateFolder, root: Path, tags: Collection[str] | None = None) -> int:
+    """Ask the guards of dead daemons and nodes to restore: all, or those with one of the tags.
+
+    Returns how many were asked. `restore_dead_runs` waits for them.
+    """
+    released = 0
+    for file_name in folder.names(".json"):
+        with suppress(InputError):  # which `restore_dead_runs` reports
+            journal = Journal.load(folder, file_name.removesuffix(".json"), lambda _: None)
+            hold = journal.found.hold if journal and journal.found.root == str(root) else None
+            if journal and hold and not journal.found.owner.is_running():
+                wanted = tags is None or any(tag in tags for tag in hold.tags)
+                if wanted:
+                    journal.release()
+                    released += 1
+    return released
+
+
 def restore_dead_runs(folder: StateFolder, root: Path, notify: Notify) -> Restoration:
     """Restore every journal for `root` whose run and guard have both gone."""
     outcome = Restoration()
@@ -108,10 +127,12 @@ def _restore_if_dead(
     while (lock := folder.lock(f"{name}.lock")) is None:
         held = Journal.load(folder, name, notify)
         users = [held.found.owner, held.found.job] if held else []
-        if any(user and user.is_running() for user in users) or time.monotonic() > deadline_s:
+        is_kept = held and held.found.hold and not held.is_released
+        in_use = is_kept or any(user and user.is_running() for user in users)
+        if in_use or time.monotonic() > deadline_s:
             outcome.skipped.append(f"{name}: its job is still running")
             return
-        time.sleep(0.05)
+        time.sleep(0.01)
     try:
         journal = Journal.load(folder, name, notify)
         if journal is None:

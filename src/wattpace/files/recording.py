@@ -1,0 +1,95 @@
+"""A trace file as `profile` writes it, with a JSON file beside it that says what it records."""
+
+import gzip
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from wattpace.errors import InputError
+from wattpace.files.table import read_table
+
+FORMAT_VERSION = 1
+_FIGURES = ("second", "watts", "work")
+Key = tuple[float, ...]
+"""A setting's values, in the order of the knobs."""
+
+
+def about_path(trace: Path) -> Path:
+    """Beside the trace, since any other column in it would be read as a knob."""
+    return trace.with_name(f"{trace.name}.json")
+
+
+def read_about(trace: Path) -> dict[str, Any] | None:
+    """What `profile` noted about the trace, or None for a trace from elsewhere."""
+    path = about_path(trace)
+    try:
+        about: dict[str, Any] = json.loads(path.read_bytes())
+        version, _ = about["format"], about["sensor"]["estimated"]
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not what `wattpace profile` wrote: delete it") from error
+    if version != FORMAT_VERSION:
+        raise InputError(f"{path} has format {version!r}: upgrade wattpace to read it")
+    return about
+
+
+class Recording:
+    """The trace holds only whole runs at every moment, so it can be replayed or resumed."""
+
+    def __init__(self, path: Path, knobs: Sequence[str], conditions: Mapping[str, object]) -> None:
+        """Open the trace, which if it exists must have been recorded under these conditions."""
+        self.path, self._header = path, [*knobs, *_FIGURES]
+        self.about = read_about(path) or {}
+        self.rows: dict[Key, list[str]] = {}
+        """By setting, a line for each second."""
+        if path.exists():
+            for key, value in conditions.items():
+                if self.about.get(key) != value:
+                    cause = f"with another {key}" if self.about else "by something else"
+                    raise InputError(
+                        f"{path} was recorded {cause}, so it cannot be resumed: "
+                        "name another --out, or delete it"
+                    )
+            self._load()
+        else:
+            self.about = {"format": FORMAT_VERSION, "job": self.about.get("job"), **conditions}
+
+    def note(self, **facts: object) -> None:
+        """Add to what is known about the trace."""
+        self.about |= facts
+        _replace(about_path(self.path), json.dumps(self.about, indent=2).encode() + b"\n")
+
+    def add(self, key: Key, watts: Sequence[float], work: Sequence[float]) -> None:
+        """Store one whole run."""
+        seconds = enumerate(zip(watts, work, strict=True))
+        self.rows[key] = [_line((*key, at, round(w, 3), done)) for at, (w, done) in seconds]
+        lines = [",".join(self._header), *(line for run in self.rows.values() for line in run), ""]
+        content = "\n".join(lines).encode()
+        _replace(
+            self.path, gzip.compress(content, 6) if self.path.suffix.lower() == ".gz" else content
+        )
+
+    def _load(self) -> None:
+        columns = read_table(self.path, self._header).columns
+        for row in zip(*(columns[name].tolist() for name in self._header), strict=True):
+            self.rows.setdefault(row[: -len(_FIGURES)], []).append(_line(row))
+
+
+def _line(cells: Sequence[float]) -> str:
+    return ",".join(f"{cell:.9g}" for cell in cells)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Name another --out") from error

@@ -1,0 +1,134 @@
+"""Work that was running before wattpace came: someone else's cgroup, or the whole machine."""
+
+import math
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from wattpace.errors import InputError, MachineError
+from wattpace.machine import sysfs
+from wattpace.machine.cgroup import Cgroup, deepest_first, is_v2, mounts
+from wattpace.machine.grant import Grant
+from wattpace.machine.knob import Writes
+from wattpace.machine.processes import ProcessTree, read_ids
+from wattpace.machine.topology import Topology
+
+
+def group_path(named: str) -> str:
+    """A group's path as /proc/PID/cgroup gives it, from that or from one of its folders."""
+    path = Path("/", named).resolve()
+    for _, top, mount_point in mounts():
+        if path.is_relative_to(mount_point):
+            path = Path(top, path.relative_to(mount_point))
+            break
+    if path == Path("/"):
+        raise InputError(
+            f"--cgroup is {named!r}, the root group, which takes no quota: "
+            "name a group below it, or pass --machine"
+        )
+    return str(path)
+
+
+def quota_folder(path: str) -> Path | None:
+    """The folder that holds the group's quota. None while there is no such group."""
+    folders = {name: at for name, at in Cgroup.at(path).folders.items() if at.is_dir()}
+    if "cpu" not in folders and any(map(is_v2, folders.values())):
+        raise MachineError(
+            f"the cgroup {path} has no cpu controller. For a systemd unit, enable it with "
+            "`systemctl set-property --runtime UNIT CPUWeight=100`"
+        )
+    return folders.get("cpu")
+
+
+@dataclass(frozen=True)
+class RunningCgroup(Cgroup):
+    """A group that is not ours: its period stays, and lifting our quota leaves its own."""
+
+    found_quota: str = ""
+
+    @classmethod
+    def open(cls, path: str) -> "RunningCgroup":
+        """The group as it stands."""
+        quota = quota_folder(path)
+        if quota is None:
+            raise MachineError(f"there is no cgroup {path}: see /proc/PID/cgroup for a process's")
+        members = set(Cgroup({"cpu": quota}).threads())
+        _check_governable(path, quota, members)
+        # On v1 a folder of the same name in another hierarchy may hold other processes, or none.
+        folders = {"cpu": quota} | {
+            controller: folder
+            for controller, folder in Cgroup.at(path).folders.items()
+            if folder == quota or members.intersection(Cgroup({controller: folder}).threads())
+        }
+        if is_v2(quota):
+            found, _, period_us = (sysfs.read(quota / "cpu.max") or "").partition(" ")
+            return cls(folders, int(period_us), f"{found} {period_us}")
+        period_us = sysfs.read(quota / "cpu.cfs_period_us") or ""
+        return cls(folders, int(period_us), sysfs.read(quota / "cpu.cfs_quota_us") or "")
+
+    @property
+    def has_own_cpuset(self) -> bool:
+        """An inherited list could not be made empty again, and v1's children pin their parent's."""
+        folder = self.folders.get("cpuset")
+        if folder is None or not sysfs.read(folder / "cpuset.cpus"):
+            return False
+        return is_v2(folder) or len(deepest_first(folder)) == 1
+
+    def grant(self, root: Path, *, exclusive: bool) -> Grant:
+        """What the group may use."""
+        folder = self.folders.get("cpuset", self.folders["cpu"])
+        lists = (
+            sysfs.read(level / name)
+            for level in (folder, *folder.parents)
+            for name in ("cpuset.cpus.effective", "cpuset.effective_cpus")
+        )
+        cpus = sysfs.parse_cpus(next(filter(None, lists), None)) or online_cpus()
+        return Grant(root, Topology.read(root), cpus, self.granted_cpus(), exclusive)
+
+    def cpu_time_s(self) -> float | None:
+        if "cpuacct" in self.folders:
+            return super().cpu_time_s()
+        levels = deepest_first(self.folders["cpu"])
+        members = [pid for level in levels for pid in read_ids(level / "cgroup.procs")]
+        return ProcessTree(lambda: members).cpu_time_s()
+
+    def quota_writes(self, cpus: float | None) -> Writes:
+        writes = super().quota_writes(cpus)
+        return dict.fromkeys(writes, self.found_quota) if cpus is None else writes
+
+
+def _check_governable(path: str, quota: Path, members: Collection[int]) -> None:
+    if not os.access(quota / ("cpu.max" if is_v2(quota) else "cpu.cfs_quota_us"), os.W_OK):
+        raise MachineError(f"the quota of the cgroup {path} may not be written: run under sudo")
+    if os.getpid() in members:
+        raise InputError(
+            f"wattpace is itself in the cgroup {path}, and would be throttled with it: "
+            "start it from outside, or use `wattpace run`"
+        )
+    for level in deepest_first(quota)[:-1]:
+        if (sysfs.read_int(level / "cpu.cfs_quota_us") or -1) > 0:
+            raise MachineError(
+                f"{level} has a quota, and cgroup v1 allows none lower above it: name that group"
+            )
+
+
+class WholeMachine:
+    """Every process, as far as CPU time goes."""
+
+    def grant(self, root: Path) -> Grant:
+        """All of it."""
+        return Grant(root, Topology.read(root), online_cpus(), math.inf, exclusive=True)
+
+    def threads(self) -> list[int]:
+        return []
+
+    def cpu_time_s(self) -> float | None:
+        fields = (sysfs.read("/proc/stat") or "").split()
+        return sum(map(int, fields[1:4])) / os.sysconf("SC_CLK_TCK") if fields else None
+
+
+def online_cpus() -> frozenset[int]:
+    """The host's CPUs, whatever this process may use of them."""
+    listed = sysfs.parse_cpus(sysfs.read(Path("/", sysfs.CPU_FOLDER, "online")))
+    return listed or frozenset(os.sched_getaffinity(0))

@@ -1,0 +1,131 @@
+import json
+import math
+import signal
+import time
+from datetime import datetime, timedelta
+
+import pytest
+
+from tests.governor.runs import eventually
+from tests.machine.emulator import HOST_CPUS
+from tests.operate.services import MODEL, BusyServer
+from wattpace.errors import InputError
+from wattpace.governor.schedule import Schedule
+from wattpace.machine.bounds import Bounds, parse_bounds
+from wattpace.machine.running import RunningCgroup, group_path
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with BusyServer(tmp_path / "root").powered() as server:
+        yield server
+
+
+def test_a_running_burner_follows_a_lowered_cap_and_a_restart(launch, burner, machine, wattpace):
+    machine.share = lambda: min(burner.quota_cpus / len(HOST_CPUS), 1.0)
+    command = ["daemon", "--cgroup", burner.folder, "--root", machine.root, "--cap=80W"]
+    first = launch(*command, "--interval=0.1", "--knobs=cpu_quota")
+    first.shows(lambda now: 50 < (now.watts or 0) < 80)
+
+    assert wattpace("cap", "45W", "--state-dir=state").stdout == "The cap is 45 W.\n"
+    eventually(lambda: machine.watts < 45, timeout_s=3)
+    first.shows(lambda now: now.cap_w == 45)
+
+    first.stop(signal.SIGKILL)
+    time.sleep(0.5)
+    assert machine.watts < 45
+    assert not machine.is_restored
+
+    second = launch(*command, "--interval=0.1", "--knobs=cpu_quota")
+    assert second.shows(lambda now: 30 < (now.watts or 0) < 45).cap_w == 45
+    assert second.stop() == 0
+    assert (machine.is_restored, burner.quota_cpus) == (True, math.inf)
+    assert burner.process.poll() is None
+
+
+def test_it_waits_for_a_service_that_restarts_and_keeps_its_own_quota(launch, burner):
+    burner.limit(0.5)
+    path = group_path(str(burner.folder))
+    daemon = launch("daemon", "--cgroup", path, "--cap=500W", *MODEL, "--interval=0.1")
+    daemon.shows(lambda now: now.setting == {"cpu_quota": 1.0})
+    assert burner.quota_cpus == 0.5
+    assert RunningCgroup.open(path).cpu_time_s() > 0
+
+    burner.stop()
+    daemon.shows(lambda now: now.status == "waiting")
+    burner.start()
+    daemon.shows(lambda now: now.status != "waiting")
+    assert daemon.stop() == 0
+    assert burner.quota_cpus == math.inf
+
+
+def test_the_floor_outranks_a_cap_that_cannot_be_met(launch, machine, wattpace):
+    target = ["--machine", "--root", machine.root, "--floor=cpu_ghz=1.5", "--interval=0.1"]
+    daemon = launch("daemon", *target, "--cap=5W")
+    assert daemon.shows(lambda now: now.status == "cap_unmet").setting["cpu_ghz"] == 1.6
+    assert machine.limit_w(0) == 150 / 4
+    daemon.says("cannot be met")
+
+    rival = wattpace("daemon", *target, "--cap=50W", "--state-dir=other")
+    assert (rival.returncode, "another wattpace daemon" in rival.stderr) == (2, True)
+
+    daemon.stop(signal.SIGKILL)
+    assert not machine.is_restored
+    assert wattpace("restore", "--root=root", "--state-dir=state").returncode == 0
+    assert machine.is_restored
+
+
+def test_the_schedule_ends_a_cap_that_was_set_by_hand(launch, machine, wattpace):
+    def command(soon):
+        times = f"{soon - timedelta(hours=1):%H:%M}=90W,{soon:%H:%M:%S}=50W"
+        return ["daemon", "--machine", "--root", machine.root, "--schedule", times]
+
+    daemon = launch(*command(datetime.now() + timedelta(seconds=4)), "--interval=0.1")
+    daemon.shows()
+    answer = wattpace("cap", "70W", "--for=1min", "--json", "--state-dir=state")
+    assert json.loads(answer.stdout)["cap_w"] == 70
+    if json.loads(answer.stdout)["standing_w"] == 50:
+        pytest.skip("the machine is too slow to have set the cap before the schedule's change")
+    daemon.shows(lambda now: now.cap_w == 50 and (now.watts or 50) < 50)
+
+
+def test_a_schedule_wraps_round_midnight():
+    schedule = Schedule.parse("20:00=120W, 8:00=0.06kW")
+    day = datetime(2025, 3, 2)
+    assert [schedule.at(day.replace(hour=h))[1] for h in (0, 7, 8, 19, 20)] == [
+        120,
+        120,
+        60,
+        60,
+        120,
+    ]
+    assert schedule.at(day)[0] == schedule.at(day - timedelta(hours=1))[0]
+    assert schedule.at(day)[0] != schedule.at(day + timedelta(days=1))[0]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "24:00=60W", "8=60W", "08:00=0W", "08:00=1W,8:00=2W", "8:00=1,2kW"]
+)
+def test_a_bad_schedule_is_refused(text):
+    with pytest.raises(InputError, match="--schedule"):
+        Schedule.parse(text)
+
+
+@pytest.mark.parametrize("text", ["cores", "cores=nan", "cores=1,cores=2", "cores=9", "core=1"])
+def test_a_bad_floor_is_refused(text):
+    with pytest.raises(InputError, match="--floor"):
+        Bounds(parse_bounds(text, "--floor")).narrow({"cores": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["daemon", "--cap=60W"], "either --cgroup PATH or --machine"),
+        (["daemon", "--cap=60W", "--cgroup=/no/such/group", *MODEL], "there is no cgroup"),
+        (["daemon", "--cap=60W", "--cgroup=/"], "the root group"),
+        (["cap", "60W"], "no daemon or cluster"),
+    ],
+)
+def test_mistakes_are_named(wattpace, arguments, message):
+    refused = wattpace(*arguments, "--state-dir=state")
+    assert (refused.returncode, message in refused.stderr) == (2, True)
