@@ -77,10 +77,11 @@ class Load:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         for due_s, data in schedule:
             await asyncio.sleep(due_s - time.time())
+            from_s = min(due_s, time.time())  # a sleep may end a little early
             writer.write(data)
             head = await reader.readuntil(b"\r\n\r\n")
             await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
-            self.timings[kind].append(time.time() - due_s)
+            self.timings[kind].append(time.time() - from_s)
             self.failures += not head.startswith(b"HTTP/1.1 200")
         writer.close()
 
