@@ -37,12 +37,12 @@ class StudyOptions:
     def conduct(self, study: Callable[[Sweep], Findings]) -> None:
         """Run the study, write its folder and page, and print the claims."""
         folder = ResultsFolder.create(self.out)
-        places = {"scheduler": self.scheduler, "workers": self.workers}
+        run = partial(
+            sweep, journal=self.out / _JOURNAL, scheduler=self.scheduler, workers=self.workers
+        )
         try:
             with _progress() as report:
-                findings = study(
-                    partial(sweep, journal=self.out / _JOURNAL, progress=report, **places)
-                )
+                findings = study(partial(run, progress=report))
         except KeyboardInterrupt:
             print("wattpace: stopped. Run the same command to resume.", file=sys.stderr)
             raise

@@ -60,5 +60,5 @@ def beyond(claim: str, ours: str) -> Claim:
 def times(ratio: float) -> str:
     """A ratio as text."""
     if math.isnan(ratio):
-        return "none on either side"
+        return "nothing to compare"
     return "∞" if math.isinf(ratio) else f"{ratio:.3g}×" if ratio >= 10 else f"{ratio:.2f}×"

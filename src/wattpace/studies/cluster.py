@@ -1,5 +1,6 @@
 """Calls on a Dask cluster: a private one on this machine, or the one at an address."""
 
+# mypy: allow-untyped-calls
 import logging
 import os
 import pickle
@@ -11,11 +12,11 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import cryptography  # noqa: F401  Dask makes its certificates with it, and would miss it later
 import dask.config
 from distributed import Client, KilledWorker, LocalCluster, as_completed
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from wattpace.errors import InputError, MachineError
 from wattpace.studies.fingerprints import methods_fingerprint

@@ -25,6 +25,7 @@ class Figure:
     series: str | None = "policy"
     error: str | None = None
     panel: str | None = None
+    limit: str | None = None
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ def figures(size: Size) -> list[Figure]:
             curves,
             title="Figure 5.3: queues by utilisation",
             caption="Utilisation is arrivals over the service of a server that sprints whenever "
-            "it can.",
+            f"it can. A high load needs more sprinters than the breaker bears, and only {DEFAULT} "
+            "holds them back.",
             table="utilisation",
             x="utilisation_pct",
             x_label="utilisation, %",

@@ -22,7 +22,7 @@ SERVERS = 1000
 DEFAULT = str(Scenario.model_fields["policy"].default)
 POLICIES = ("cooperative", "dyprog", "pacs-no-noise", "pacs", DEFAULT)
 FIRST_ARRIVAL_RATES = {"Q1": 28, "Q2": 33, "Q3": 19, "Q4": 7}
-CHANGES: dict[str, dict[str, float]] = {
+CHANGES: dict[str, dict[str, Any]] = {
     "arrivals": {"arrival_factor": 1.3},
     "service": {"service_factor": 2 / 3},
 }
@@ -46,7 +46,7 @@ class Size:
             raise InputError(f"learners is {self.learners}: give 1 to {SERVERS}")
 
 
-QUICK = Size(seeds=2, epochs=24, learners=25)
+QUICK = Size(seeds=3, epochs=24, learners=25)
 
 
 class Cell(NamedTuple):
@@ -92,10 +92,8 @@ def plan(spark: Mapping[str, Trace], size: Size) -> Iterator[tuple[Cell, Scenari
         level: float | None = None,
         **settings: Any,
     ) -> Iterator[tuple[Cell, Scenario]]:
-        tenants = [Tenants(workload=workload, servers=SERVERS)]
-        settings = {"emergencies": "taxed", "epochs": size.epochs} | settings
         for policy in policies:
-            rack = Scenario(tenants=tenants, policy=policy, **settings)
+            rack = _thesis_rack(workload).replace(policy=policy, epochs=size.epochs, **settings)
             yield Cell(experiment, name, policy, level), _sampled(rack, size.learners)
 
     queues = {name: work for name, work in BUILT_IN.items() if isinstance(work, Queue)}
@@ -117,9 +115,17 @@ def plan(spark: Mapping[str, Trace], size: Size) -> Iterator[tuple[Cell, Scenari
             changes = [Change(epoch=size.epochs // 2, **factors)]
             yield from cells(change, name, calm, POLICIES[1:], changes=changes)
         for variance in VARIANCES:
-            rack = Scenario(tenants=[Tenants(workload=queue, servers=SERVERS)])
-            privacy = _privacy_for(rack, variance**0.5)
+            privacy = _privacy_for(_thesis_rack(queue), variance**0.5)
             yield from cells("noise", name, queue, ("pacs", DEFAULT), variance, privacy=privacy)
+
+
+def _thesis_rack(workload: Workload) -> Scenario:
+    return Scenario(
+        tenants=(Tenants(workload=workload, servers=SERVERS),),
+        emergencies="taxed",
+        # A shortened run keeps the noise of the thesis's 120 epochs.
+        privacy=Privacy(window_epochs=Size.epochs),
+    )
 
 
 def _sampled(rack: Scenario, learners: int) -> Scenario:
@@ -128,8 +134,6 @@ def _sampled(rack: Scenario, learners: int) -> Scenario:
     Where emergencies are taxed, a learner meets the others only in the published fraction. So
     fewer of them under the same noise learn as the whole rack would, in far less time.
     """
-    # A shortened run keeps the noise of the thesis's 120 epochs.
-    rack = rack.replace(privacy=rack.privacy.replace(window_epochs=Size.epochs))
     if rack.policy not in LEARNERS or learners == SERVERS:
         return rack
     sample = rack.replace(tenants=[rack.tenants[0].replace(servers=learners)])

@@ -5,9 +5,13 @@ from typing import Any
 
 from wattpace.rack import Scenario, simulate
 from wattpace.rack.pacs import Pacs, PacsNoNoise
+from wattpace.rack.simulator import PolicyMaker
 
 # One thread, because each core has a worker of its own.
-LEARNERS = {"pacs": partial(Pacs, threads=1), "pacs-no-noise": partial(PacsNoNoise, threads=1)}
+LEARNERS: dict[str, PolicyMaker] = {
+    "pacs": partial(Pacs, threads=1),
+    "pacs-no-noise": partial(PacsNoNoise, threads=1),
+}
 SERIES = ("gain", "utility", "sprint_fraction", "queue_length", "emergency_rate")
 
 

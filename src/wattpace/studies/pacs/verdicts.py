@@ -91,7 +91,7 @@ def _hybrid(measures: Measures) -> Iterator[Claim]:
 def _spark(measures: Measures) -> Iterator[Claim]:
     yield _cooperative_is_best(measures, "5.5", "spark")
     behind = _shortfalls(measures.ratios("spark", _PLAIN, "dyprog"))
-    ahead = {name: behind[name] < 0 for name in ("pagerank", "kmeans") if name in behind}
+    ahead = {name: gap < 0 for name, gap in behind.items() if name in ("pagerank", "kmeans")}
     yield every("5.5 Without noise, PACS beats dyprog on pagerank and kmeans", ahead)
     yield bound("5.5 Without noise, PACS trails dyprog on Spark", "under 2%", behind, 0.02)
     yield _noise_costs_little(measures, "5.5", "spark", 0.1)
@@ -128,6 +128,9 @@ def _default(measures: Measures) -> Iterator[Claim]:
     }.items():
         ratios = measures.ratios(experiment, DEFAULT, "pacs")
         yield beyond(f"{DEFAULT}'s {measure} ÷ PACS's, {experiment} applications", span(ratios))
+    queues = measures.ratios("utilisation", DEFAULT, "pacs", "queue_length")
+    worst = max(queues, key=queues.__getitem__)
+    yield beyond(f"{DEFAULT}'s queue ÷ PACS's at worst", f"{times(queues[worst])} on {worst}")
     gains = measures.ratios("trips", DEFAULT, "dyprog", "gain")
     yield beyond(f"{DEFAULT}'s gain ÷ dyprog's when the breaker trips", span(gains))
     ours, theirs = (
