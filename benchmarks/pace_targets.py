@@ -101,11 +101,17 @@ def memory(traces, cases_of):
     show("the same job, from another start", cases, memories=own[1:] + own[:1])
     per_job = len(cases) // len(traces)
     show("another job", cases, memories=own[per_job:] + own[:per_job])
-    for share in (0.7, 0.85):
-        lighter = {trace: replace(trace, watts=trace.watts * share) for trace in traces}
+    for share in (0.6, 0.85):
+        lighter = {trace: with_lighter_input(trace, share) for trace in traces}
         earlier = [replace(case, trace=lighter[case.trace]) for case in cases]
         memories = [replay(case, "pace").tuner.memory() for case in earlier]
-        show(f"the same job at {share:.0%} of the power", cases, memories=memories)
+        show(f"the same job at {share:.0%} of the load", cases, memories=memories)
+
+
+def with_lighter_input(trace, share):
+    """The hardest memory to tell apart: the same speed and idle power, and less power above it."""
+    idle_w = np.repeat(np.minimum.reduceat(trace.watts, trace.offsets), trace.lengths_s)
+    return replace(trace, watts=idle_w + share * (trace.watts - idle_w))
 
 
 def risk(traces, cases_of):

@@ -181,7 +181,7 @@ def _study(folder: ResultsFolder, summary: Summary) -> list[Section]:
             blocks.append(Table(figure["title"], rows, headings, figure["caption"]))
         else:
             blocks.append(Chart(rows=rows, **{k: v for k, v in figure.items() if k != "table"}))
-    headings = {"claim": "claim", "thesis": "thesis", "ours": "ours", "reproduced": "reproduced"}
+    headings = {name: name for name in ("claim", "thesis", "ours", "reproduced", "rule")}
     claims = Table("The thesis's claims", summary["claims"], headings)
     return [Section(summary["title"], summary["basis"], blocks=[*blocks, claims])]
 

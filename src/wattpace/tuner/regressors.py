@@ -12,7 +12,7 @@ from wattpace.tuner.space import Floats
 Predictor = Callable[[Floats], Floats]
 Regressor = Callable[[Floats, Floats], Predictor]
 
-_LENGTH_SCALES = np.logspace(-2, 5, 22)
+_LENGTH_SCALES = np.logspace(-2, 5, 22).tolist()
 _JITTER = 1e-10
 _SCIKIT_MODELS = {
     "linear": ("linear_model", "LinearRegression"),
@@ -32,11 +32,11 @@ class GaussianProcess:
         self._points = points
         distances = _distances(points, points)
         np.fill_diagonal(distances, 0)
-        kernels = np.exp(-distances / _LENGTH_SCALES[:, None, None]) + _JITTER * np.eye(len(points))
-        weights = np.linalg.solve(kernels, values)
-        best = np.argmin(weights @ values + np.linalg.slogdet(kernels).logabsdet)
-        self.length_scale = float(_LENGTH_SCALES[best])
-        self._kernel, self._weights = kernels[best], weights[best]
+        self.length_scale = min(
+            _LENGTH_SCALES, key=lambda s: _misfit(_kernel(distances, s), values)
+        )
+        self._kernel = _kernel(distances, self.length_scale)
+        self._weights = np.linalg.solve(self._kernel, values)
 
     def mean(self, query: Floats) -> Floats:
         """The posterior mean."""
@@ -50,6 +50,22 @@ class GaussianProcess:
 
     def _covariances(self, query: Floats) -> Floats:
         return np.exp(-_distances(query, self._points) / self.length_scale)
+
+
+def _kernel(distances: Floats, length_scale: float) -> Floats:
+    return np.exp(-distances / length_scale) + _JITTER * np.eye(len(distances))
+
+
+def _misfit(kernel: Floats, values: Floats) -> float:
+    """Twice the negative log likelihood, but for a constant."""
+    # With the values as a border, the Cholesky factor's last row is L⁻¹·values: one
+    # factorisation gives both terms.
+    scale = np.abs(values).max() or 1.0
+    border = values[None] / scale
+    factor = np.linalg.cholesky(np.block([[kernel, border.T], [border, 1 / _JITTER**2]]))
+    return float(
+        np.square(scale * factor[-1, :-1]).sum() + 2 * np.log(factor.diagonal()[:-1]).sum()
+    )
 
 
 def _distances(first: Floats, second: Floats) -> Floats:

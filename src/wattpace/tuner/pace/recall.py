@@ -17,7 +17,7 @@ _ALIKE = 0.15
 _UNLIKE = 0.3
 _NEAR_PEAK = 0.25
 _OVER_PEAK = 0.12
-_HEAVIER = 0.08
+_HEAVIER_AT_MOST, _HEAVIER_LATELY = 0.08, 0.04
 
 
 class Opening:
@@ -91,9 +91,11 @@ class Recall:
         mismatch = np.quantile(np.abs(gaps), _SHARE_THAT_MUST_MATCH) if len(gaps) else math.inf
         self.is_refuted |= bool(mismatch > _UNLIKE)
         remembered_so_far = self._safeties[: self._log_work.searchsorted(log_work[-1]) + 1]
+        excesses = safeties - np.interp(log_work, self._log_work, self._safeties)
         self.is_confirmed = bool(
             mismatch < _ALIKE
             # One reading could be a heavier job passing the remembered peak on its way up.
             and safeties[-2:].min() > -_NEAR_PEAK
-            and safeties.max() < remembered_so_far.max() + _HEAVIER
+            and excesses[-2:].mean() < _HEAVIER_LATELY
+            and safeties.max() < remembered_so_far.max() + _HEAVIER_AT_MOST
         )
