@@ -42,7 +42,8 @@ _COMMANDS = {
 }
 
 
-def _build_app() -> App:
+def build_app() -> App:
+    """Every command, none of them imported yet."""
     app = App(
         name="wattpace",
         help="Get the most work out of a power budget.",
@@ -63,7 +64,7 @@ def _build_app() -> App:
 def main() -> None:
     """Run the command line. A command returns its exit status, or None for success."""
     try:
-        status = _build_app()(exit_on_error=False, print_error=False)
+        status = build_app()(exit_on_error=False, print_error=False)
     except (CycloptsError, WattpaceError) as error:
         print(f"wattpace: {error}", file=sys.stderr)
         status = EXIT_BAD_INPUT
