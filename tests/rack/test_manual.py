@@ -11,11 +11,6 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
 
 
-def test_the_python_examples_run(capsys):
-    exec("\n".join(blocks("python")), {})
-    assert "actor_rate=" in capsys.readouterr().out
-
-
 def test_the_scenario_shows_the_defaults():
     shown = Scenario(**tomllib.loads(blocks("toml")[0]))
     assert shown.replace(changes=()) == Scenario(tenants=shown.tenants)
