@@ -83,11 +83,12 @@ def test_refuses_workers_with_other_code(cluster, monkeypatch):
         sweep(draw, grid(seed=[0], data=[DATA]), scheduler=cluster.address)
 
 
-def test_names_a_scheduler_that_does_not_answer(monkeypatch):
+@pytest.mark.parametrize("scheme", ["tcp", "tls", "misspelt"])
+def test_names_a_scheduler_that_it_cannot_reach(scheme, monkeypatch):
     monkeypatch.setattr(cluster_module, "_CONNECT_TIMEOUT_S", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        address = f"{scheme}://127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(InputError, match=address):
             sweep(refuse, [{"value": 1}], scheduler=address)
 

@@ -15,7 +15,8 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import cryptography  # noqa: F401  Dask makes its certificates with it, and would miss it later
 import dask.config
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed import Client, KilledWorker, LocalCluster, Security, as_completed
+from distributed.comm.addressing import get_address_host_port
 from distributed.comm.core import CommClosedError
 
 from wattpace.errors import InputError, MachineError
@@ -41,6 +42,8 @@ def connect(scheduler: str | None, workers: int | None, tasks: int) -> Iterator[
             _local_cluster(min(workers or len(os.sched_getaffinity(0)), tasks))
         )
         try:
+            if scheduler:
+                _check_address(scheduler)
             client = Client(target, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise InputError(
@@ -51,6 +54,13 @@ def connect(scheduler: str | None, workers: int | None, tasks: int) -> Iterator[
         if not client.nthreads():
             _log.warning("The scheduler has no workers yet. Waiting for one.")
         yield client
+
+
+def _check_address(scheduler: str) -> None:
+    """Dask's client finds these faults too, but then hangs as it is cleaned up."""
+    get_address_host_port(scheduler)
+    if scheduler.startswith("tls:") and not Security().get_connection_args("client")["ssl_context"]:
+        raise ValueError("Dask's configuration holds no TLS certificates")
 
 
 @contextmanager
@@ -67,6 +77,8 @@ def _local_cluster(workers: int) -> Iterator[LocalCluster]:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             local_directory=scratch,
+            # Ctrl-C reaches the workers too, and each would answer with a traceback.
+            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
             memory_limit=0,  # Dask's equal shares would end one large run while memory is free
             silence_logs=logging.CRITICAL,
         ) as cluster,

@@ -12,6 +12,11 @@ from wattpace.studies.statistics import ratio
 _SETTLED_SHARE = 1 / 6  # the last 20 of 120 epochs
 
 
+def label(cell: Cell) -> str:
+    """The workload, with its utilisation where that varies."""
+    return cell.workload + (f" at {cell.level}%" if cell.experiment == "utilisation" else "")
+
+
 @dataclass(frozen=True)
 class Measures:
     """Means over the epochs of each run."""
@@ -45,7 +50,7 @@ class Measures:
     ) -> dict[str, float]:
         """One policy's mean over another's, for each workload. For queues it compares costs."""
         return {
-            cell.workload + (f" at {cell.level}%" if cell.level else ""): ratio(
+            label(cell): ratio(
                 self.mean(cell, series, settled=settled),
                 self.mean(cell._replace(policy=other), series, settled=settled),
             )

@@ -1,10 +1,11 @@
 """The claims of the PACS thesis's chapter 5, held against our runs."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from statistics import fmean
 
 from wattpace.studies.claims import Claim, beyond, bound, every, factor, times
-from wattpace.studies.pacs.measures import Measures
+from wattpace.studies.pacs.measures import Measures, label
 from wattpace.studies.pacs.plan import DEFAULT, VARIANCES, Cell
 from wattpace.studies.statistics import estimate, ratio
 
@@ -82,10 +83,20 @@ def _hybrid(measures: Measures) -> Iterator[Claim]:
     yield bound(claim.format("more", "Q2 to Q4"), "under 1%", extra, 0.01)
     yield _noise_costs_little(measures, "5.2", "hybrid", 0.02)
     yield _noise_widens(measures, "5.2", "hybrid")
-    gaps = _gaps(measures.ratios("utilisation", "pacs", "dyprog", "queue_length"))
-    yield bound("5.3 PACS's queues differ from dyprog's at any load", "quite similar", gaps, 0.1)
+    yield _queues_are_similar(measures)
     gaps = _gaps(measures.ratios("hybrid", "pacs", _PLAIN, "sprint_fraction"))
     yield bound("5.4 Noise changes the fraction of sprinters", "negligibly", gaps, 0.02)
+
+
+def _queues_are_similar(measures: Measures) -> Claim:
+    gaps = {}
+    for cell in measures.cells("utilisation", "dyprog"):
+        exact, learnt = (
+            measures.mean(c, "queue_length") for c in (cell, cell._replace(policy="pacs"))
+        )
+        gaps[label(cell)] = abs(learnt - exact) / max(exact, 1)  # two empty queues are alike
+    claim = bound("5.3 PACS's queues differ from dyprog's at any load", "quite similar", gaps, 0.1)
+    return replace(claim, rule=f"{claim.rule}, of dyprog's queue or of one task")
 
 
 def _spark(measures: Measures) -> Iterator[Claim]:
