@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -34,6 +35,14 @@ class BusyServer(Server):
     @property
     def is_restored(self):
         return self.knob_files() == self.as_found
+
+
+def true_totals_w(machines, seconds):
+    totals_w = []
+    for _ in range(round(seconds / 0.02)):
+        totals_w.append(sum(machine.watts for machine in machines))
+        time.sleep(0.02)
+    return totals_w
 
 
 class Service:

@@ -1,14 +1,13 @@
 import csv
 import json
 import signal
-import time
 from contextlib import ExitStack, closing
 from statistics import fmean
 
 import pytest
 
 from tests.governor.runs import eventually
-from tests.operate.services import BusyServer
+from tests.operate.services import BusyServer, true_totals_w
 from wattpace.service.transport.client import Client, ServiceError
 from wattpace.service.transport.tokens import new_token
 
@@ -35,14 +34,6 @@ def cluster(tmp_path, launch):
             return machines, nodes, ["--token-file=token", *(f"--node={n.url()}" for n in nodes)]
 
         yield start
-
-
-def true_totals_w(machines, seconds):
-    totals_w = []
-    for _ in range(round(seconds / 0.02)):
-        totals_w.append(sum(machine.watts for machine in machines))
-        time.sleep(0.02)
-    return totals_w
 
 
 def test_four_nodes_hold_a_total_cap_and_three_do_once_one_is_killed(cluster, launch, tmp_path):

@@ -10,9 +10,11 @@ from tests.governor.runs import eventually
 from tests.machine.emulator import HOST_CPUS
 from tests.operate.services import MODEL, BusyServer
 from wattpace.errors import InputError
+from wattpace.governor.attach import Target, attach
 from wattpace.governor.schedule import Schedule
 from wattpace.machine.bounds import Bounds, parse_bounds
 from wattpace.machine.running import RunningCgroup, group_path
+from wattpace.machine.sensors.choice import SensorOptions
 
 
 @pytest.fixture
@@ -38,6 +40,7 @@ def test_a_running_burner_follows_a_lowered_cap_and_a_restart(launch, burner, ma
 
     second = launch(*command, "--interval=0.1", "--knobs=cpu_quota")
     assert second.shows(lambda now: 30 < (now.watts or 0) < 45).cap_w == 45
+    assert "taking up what was learned" in second.log
     assert second.stop() == 0
     assert (machine.is_restored, burner.quota_cpus) == (True, math.inf)
     assert burner.process.poll() is None
@@ -57,6 +60,17 @@ def test_it_waits_for_a_service_that_restarts_and_keeps_its_own_quota(launch, bu
     daemon.shows(lambda now: now.status != "waiting")
     assert daemon.stop() == 0
     assert burner.quota_cpus == math.inf
+
+
+def test_a_quota_that_its_manager_lifts_is_noticed(burner, tmp_path, monkeypatch):
+    monkeypatch.setattr("wattpace.governor.attach._RETAKE_AFTER_S", 0)
+    sensor, path = SensorOptions(["model"], 20, 120), group_path(str(burner.folder))
+    target = Target(path, sensor, ["cpu_quota"], Bounds(), "cpu-time", tmp_path, False, tmp_path)
+    with attach(target, print) as attached:
+        attached.knobs.apply(attached.knobs.floor)
+        assert attached.is_intact()
+        burner.limit(None)
+        assert not attached.is_intact()
 
 
 def test_the_floor_outranks_a_cap_that_cannot_be_met(launch, machine, wattpace):

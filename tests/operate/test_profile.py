@@ -12,6 +12,8 @@ from wattpace.files.recording import Recording
 from wattpace.governor.live import Tick
 from wattpace.governor.profile import by_second
 from wattpace.governor.profile_plan import profile_order, seconds_left
+from wattpace.machine import sysfs
+from wattpace.machine.processes import Process
 from wattpace.machine.sensors.counters import ModelSensor
 from wattpace.replay.trace import read_trace
 
@@ -19,7 +21,7 @@ KNOBS = {"cpu_ghz": [1.0, 2.0, 3.0, 4.0], "smt": [0, 1], "cores": [1, 2, 4, 8]}
 # It counts its runs. The third waits, and meets an interrupt with a status of success.
 JOB = """
 trap 'exit 0' INT; echo run >> runs
-if [ $(wc -l < runs) = 3 ]; then read line; fi
+if [ $(wc -l < runs) = 3 ]; then sleep 60 & echo $! > leftover; read line; fi
 echo 5 >&$WATTPACE_PROGRESS_FD
 """
 
@@ -31,10 +33,11 @@ def test_an_interrupted_profile_resumes_and_replays(launch, wattpace, tmp_path):
     first = launch(*options, "--", "sh", "-c", JOB)
     if first.says(r"profiling (\d+) settings")[1] != "4":
         pytest.skip("this machine has too few settings")
-    eventually(lambda: runs.exists() and len(runs.read_text().split()) == 3)
+    leftover = Process.of(eventually(lambda: sysfs.read_int(tmp_path / "leftover")))
     os.killpg(first.process.pid, signal.SIGINT)
     assert first.finish() == 130
     assert "2 of 4 settings are kept" in first.log
+    eventually(lambda: not leftover.is_running())
     before = read_trace(tmp_path / "job.csv.gz")
 
     second = launch(*options, "--", "sh", "-c", JOB)

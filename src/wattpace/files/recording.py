@@ -85,6 +85,7 @@ def _line(cells: Sequence[float]) -> str:
 def _replace(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{path.name}.draft")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)
         with draft.open("xb") as file:
             file.write(content)

@@ -1,5 +1,6 @@
 """Take the knobs of work that is already running, from a killed predecessor if there is one."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -21,7 +22,7 @@ from wattpace.machine.progress import Choice, ProgressMeter
 from wattpace.machine.restore import release_holds, restore_dead_runs
 from wattpace.machine.running import RunningCgroup, WholeMachine, quota_folder
 from wattpace.machine.sensors.base import Sensor
-from wattpace.machine.sensors.choice import SensorOptions, open_sensor
+from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
 
 _FREQUENCIES = ("cpu_ghz", "uncore_ghz")
 _RETAKE_AFTER_S = 5.0
@@ -98,9 +99,10 @@ def attach(
     successor with the same target or name comes.
     """
     tags = [str(target), *filter(None, [name])]
-    # A mistake in the options must come out while a predecessor's guard still holds the cap.
+    # A missing cgroup or a dead meter must come out while a predecessor's guard holds the cap.
     _, grant = _as_it_stands(target)
-    open_sensor(target.sensor, grant).close()
+    with closing(open_sensor(target.sensor, grant)) as sensor:
+        first_reading(sensor)
     with closing(StateFolder.open(target.state_dir, "journal")) as folder:
         release_holds(folder, target.root, tags)
         restore_dead_runs(folder, target.root, notify)
@@ -127,7 +129,7 @@ def attach(
                 f"{target} has no knob that can be turned (`wattpace doctor` says why): "
                 "name a group with --cgroup, whose CPU quota can be"
             )
-        controls.leave_safe(controls.floor, float("inf"))
+        controls.leave_safe(controls.floor, math.inf)
         meter = stack.enter_context(closing(_meter(target, cgroup, grant)))
         yield Attachment(controls, sensor, meter)
 

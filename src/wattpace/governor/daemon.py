@@ -66,8 +66,8 @@ class Subject(Protocol):
 class Daemon:
     """Holds the name, the control socket and the record, until `stack` closes.
 
-    `subject` says what is governed. A record of anything else, or any record where `subject` is
-    None, is not taken up.
+    `subject` says what is governed. A record of anything else is not taken up, and with None no
+    record is kept.
     """
 
     def __init__(
@@ -112,6 +112,7 @@ class Daemon:
         if learned.get("conditions") == _conditions(subject):
             is_recent = 0 <= time.time() - learned["at_s"] < _SETTING_KEEPS_S
             start = learned["safe"] if is_recent and learned["safe_cap_w"] <= cap_w else None
+            say("taking up what was learned before")
             tuner = replace(tuner, memory=learned["memory"], start=start)
         return Governor(
             subject.knobs, subject.sensor, cap_w, tuner, self.notify, is_running=is_running
@@ -179,6 +180,8 @@ class Daemon:
 
     def _save(self) -> None:
         self._saved_s = time.monotonic()
+        if self._subject is None:
+            return
         record = {
             "subject": self._subject,
             "period": self._options.schedule.at(datetime.now()),
@@ -226,3 +229,5 @@ def _govern_while_intact(daemon: Daemon, target: Target, name: str, stop: StopSi
         daemon.govern(
             attached, governor, lambda at_s: stop.wait_until(at_s) and attached.is_intact(), record
         )
+    if not stop.received:
+        say(f"{target} has gone or been reset, so it is attached to afresh")

@@ -1,9 +1,11 @@
 """Run a job to its end at one setting after another, and record each second."""
 
 import math
+import os
+import signal
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -22,7 +24,7 @@ from wattpace.machine.bounds import Bounds
 from wattpace.machine.controls import CPU_KNOBS, Controls, take_controls
 from wattpace.machine.grant import Grant
 from wattpace.machine.guard import claim
-from wattpace.machine.processes import Process
+from wattpace.machine.processes import Process, ProcessSet
 from wattpace.machine.progress import Choice
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
@@ -83,6 +85,13 @@ def _wait_for_orphan(out: Path) -> None:
         say(f"waiting for process {orphan.pid}, the job that a killed profile left running")
         while orphan.is_running():
             time.sleep(0.1)
+
+
+def _end_leftovers(processes: ProcessSet) -> None:
+    """A shell's background processes ignore Ctrl-C, and would spoil the run that resumes."""
+    for thread in processes.threads():
+        with suppress(OSError):
+            os.kill(thread, signal.SIGTERM)
 
 
 class _Profile:
@@ -175,6 +184,8 @@ class _Profile:
             while server.measure():
                 pass
             self._relay.sleep(0, None)
+            if self._relay.asked_to_stop:
+                _end_leftovers(controls.processes)
             return job.wait(), ticks, source
 
     def _store(self, key: Key, ticks: list[Tick], source: str) -> float:
@@ -198,10 +209,10 @@ class _Profile:
         if not self._trace.rows:
             with files_as(self._writer):
                 about_path(self._options.out).unlink(missing_ok=True)
-        signal = self._relay.asked_to_stop
-        cause = "interrupted" if signal else f"the job ended with status {status}"
+        number = self._relay.asked_to_stop
+        cause = "interrupted" if number else f"the job ended with status {status}"
         say(f"{cause} at {setting}. {kept} settings are kept, and the same command resumes")
-        return 128 + signal if signal else status
+        return 128 + number if number else status
 
 
 def by_second(ticks: Sequence[Tick], sensor: Sensor) -> tuple[list[float], list[float]]:

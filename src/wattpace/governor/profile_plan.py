@@ -29,7 +29,7 @@ def seconds_left(knobs: Sequence[str], done_s: Mapping[Key, float], left: Sequen
 
     def logs(keys: Sequence[Key]) -> Floats:
         values = np.array(keys, dtype=float).reshape(-1, len(knobs))
-        return np.log(values + np.equal(knobs, "smt"), dtype=float)  # smt counts from 0
+        return np.asarray(np.log(values + np.equal(knobs, "smt")))  # smt counts from 0
 
     seen, log_times = logs(list(done_s)), np.log(list(done_s.values()))
     centred, guess = seen - seen.mean(axis=0), -np.array([_SLOWDOWNS.get(k, 0.1) for k in knobs])

@@ -175,9 +175,9 @@ class Controls:
 
     @property
     def has_lost_quota(self) -> bool:
-        """Whether the cgroup's quota is no longer ours to write."""
+        """Whether the cgroup's quota has been changed by its manager, or cannot be written."""
         targets = self.cgroup.quota_writes(None) if "cpu_quota" in self.knobs else ()
-        return not all(map(self._journal.is_working, targets))
+        return not all(map(self._journal.stands, targets))
 
     def require(self, names: Collection[str]) -> None:
         """Refuse unless all the knobs that the user named can be turned."""

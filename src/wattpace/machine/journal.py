@@ -176,6 +176,10 @@ class Journal:
         """Whether writes to this knob still count."""
         return target not in self._given_up
 
+    def stands(self, target: str) -> bool:
+        """Whether a knob that never rounds holds what we last wrote."""
+        return self.is_working(target) and read_target(target) == self._ours(target)[-1]
+
     def check_some(self) -> None:
         """Look at the next few knobs for a write that did not take or someone else's change."""
         count = min(len(self.found.values), _CHECKED_PER_INTERVAL)

@@ -61,11 +61,11 @@ class RunningCgroup(Cgroup):
             for controller, folder in Cgroup.at(path).folders.items()
             if folder == quota or members.intersection(Cgroup({controller: folder}).threads())
         }
-        if is_v2(quota):
-            found, _, period_us = (sysfs.read(quota / "cpu.max") or "").partition(" ")
-            return cls(folders, int(period_us), f"{found} {period_us}")
-        period_us = sysfs.read(quota / "cpu.cfs_period_us") or ""
-        return cls(folders, int(period_us), sysfs.read(quota / "cpu.cfs_quota_us") or "")
+        found = sysfs.read(_quota_file(quota))
+        period = found if is_v2(quota) else sysfs.read(quota / "cpu.cfs_period_us")
+        if not found or not period:
+            raise MachineError(f"the cgroup {path} has just gone")
+        return cls(folders, int(period.split()[-1]), found)
 
     @property
     def has_own_cpuset(self) -> bool:
@@ -98,8 +98,12 @@ class RunningCgroup(Cgroup):
         return dict.fromkeys(writes, self.found_quota) if cpus is None else writes
 
 
+def _quota_file(folder: Path) -> Path:
+    return folder / ("cpu.max" if is_v2(folder) else "cpu.cfs_quota_us")
+
+
 def _check_governable(path: str, quota: Path, members: Collection[int]) -> None:
-    if not os.access(quota / ("cpu.max" if is_v2(quota) else "cpu.cfs_quota_us"), os.W_OK):
+    if not os.access(_quota_file(quota), os.W_OK):
         raise MachineError(f"the quota of the cgroup {path} may not be written: run under sudo")
     if os.getpid() in members:
         raise InputError(

@@ -72,7 +72,8 @@ class MetricsServer(Collector):
         statuses = {status: status == now.status for status in (*map(str, Status), WAITING)}
         answering = {url: watts is not None for url, watts in now.nodes.items()}
         yield _family("power_watts", "The last interval", "watts_are", {watts_are: now.watts})
-        yield _family("energy_joules_total", "The energy", "watts_are", {watts_are: now.energy_j})
+        energy_j = {watts_are: now.energy_j or None}
+        yield _family("energy_joules_total", "The energy", "watts_are", energy_j)
         yield _family("work_per_second", "Progress", "source", {now.progress or "": now.work_per_s})
         yield _family("setting", "Each knob's value", "knob", now.setting)
         yield _family("status", "1 for the status that applies", "status", statuses)

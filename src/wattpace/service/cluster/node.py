@@ -117,8 +117,8 @@ class Node:
 
     def rehearse(self) -> None:
         """Bring out any mistake in the options now, and end a killed predecessor's hold."""
-        with attach(self._target, self._notify, hold_s=self._restore_after_s) as attached:
-            first_reading(attached.sensor)
+        with attach(self._target, self._notify, hold_s=self._restore_after_s):
+            pass
 
     def join(self, join: Join) -> Offer:
         """Give the knobs to this governor, unless another that has them is still talking."""

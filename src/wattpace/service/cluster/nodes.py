@@ -75,7 +75,7 @@ class Nodes(Sensor):
 
     def own_cap_w(self, cap_w: float) -> float:
         """The cap for `sample`'s figure."""
-        if not self._unread or not self._read:
+        if len(self._read) in (0, len(self._all)):
             return cap_w
         return max((cap_w - self._unread_w) * len(self._all) / len(self._read), _LEAST_W)
 

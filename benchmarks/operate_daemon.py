@@ -1,0 +1,82 @@
+"""How soon a daemon follows a lowered cap, and what its restart lets through.
+
+Needs root and an idle machine. A burner runs in a cgroup made here. Its CPU time is measured, and
+turned into watts by the model sensor's formula.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+
+from live_common import IDLE_W, MODEL_SENSOR, PEAK_W
+
+from wattpace.machine import cgroup
+
+FIRST_CAP_W, LOWER_CAP_W = 90, 45
+STEP_S, STEPS_PER_WINDOW = 0.1, 10
+
+
+def watts_by_step(group: cgroup.Cgroup, seconds: float) -> list[float]:
+    watts, before = [], (group.cpu_time_s(), time.monotonic())
+    for _ in range(round(seconds / STEP_S)):
+        time.sleep(STEP_S)
+        now = group.cpu_time_s(), time.monotonic()
+        busy_share = (now[0] - before[0]) / (now[1] - before[1]) / os.cpu_count()
+        watts.append(IDLE_W + (PEAK_W - IDLE_W) * busy_share)
+        before = now
+    return watts
+
+
+def by_window(watts: list[float]) -> list[float]:
+    """The mean of the second that begins at each step."""
+    starts = range(len(watts) - STEPS_PER_WINDOW + 1)
+    return [sum(watts[at : at + STEPS_PER_WINDOW]) / STEPS_PER_WINDOW for at in starts]
+
+
+def main() -> None:
+    cpus = os.sched_getaffinity(0)
+    with ExitStack() as stack:
+
+        def start(*command: str) -> subprocess.Popen:
+            process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+            stack.callback(process.terminate)
+            return process
+
+        os.environ["WATTPACE_STATE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
+        group = cgroup.Cgroup.of_process().child(f"burner-{os.getpid()}").make(cpus)
+        for folder in set(group.folders.values()):
+            stack.callback(cgroup.remove, folder)
+        for _ in cpus:
+            group.add(start("sh", "-c", "while :; do :; done").pid)
+        wattpace = [sys.executable, "-m", "wattpace"]
+        options = [f"--cgroup={group.folders['cpu']}", f"--cap={FIRST_CAP_W}W", *MODEL_SENSOR]
+        daemon = start(*wattpace, "daemon", *options)
+        before_w = by_window(watts_by_step(group, 12))[-1]
+
+        start(*wattpace, "cap", f"{LOWER_CAP_W}W")
+        lowered_w = by_window(watts_by_step(group, 10))
+        over = [step for step, watts in enumerate(lowered_w) if watts >= LOWER_CAP_W]
+
+        daemon.kill()
+        held_w = by_window(watts_by_step(group, 2))
+        daemon = start(*wattpace, "daemon", *options)
+        restarted_w = by_window(watts_by_step(group, 10))
+        daemon.terminate()
+        daemon.wait()
+        quota_cpus = group.granted_cpus()
+    # The end of the first second from which every second is under the cap.
+    followed_s = STEP_S * (max(over, default=-1) + 1 + STEPS_PER_WINDOW)
+    print(f"under {FIRST_CAP_W} W, after 12 s           {before_w:.1f} W (estimated, as are all)")
+    print(f"under {LOWER_CAP_W} W for good by           {followed_s:.1f} s")
+    print(f"10 s after the command           {lowered_w[-1]:.1f} W")
+    print(f"worst second with no daemon      {max(held_w):.1f} W")
+    print(f"worst second of the restart      {max(restarted_w):.1f} W")
+    print(f"10 s after the restart           {restarted_w[-1]:.1f} W")
+    print(f"quota left after a stop          {quota_cpus} CPUs")
+
+
+if __name__ == "__main__":
+    main()
