@@ -38,12 +38,12 @@ _MOST_POINTS = 1200
 _MOST_MARKED_POINTS = 15
 
 
-def draw(chart: Chart) -> str:
-    """The chart as an `<svg>` element."""
+def draw(chart: Chart, neighbours: Sequence[object] = ()) -> str:
+    """The chart as an `<svg>` element. A series keeps its colour across `neighbours`."""
     panels = _grouped(chart.rows, chart.panel)
     columns = 2 if len(panels) == 4 else min(len(panels), _MOST_COLUMNS)
     rows = math.ceil(len(panels) / columns)
-    names = list(_grouped(chart.rows, chart.series))
+    names = _series_names(chart, neighbours)
     # The browser draws the text, so glyphs that matplotlib's own font lacks do no harm.
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
@@ -60,6 +60,12 @@ def draw(chart: Chart) -> str:
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Type"]))
     return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _series_names(chart: Chart, neighbours: Sequence[object]) -> list[str]:
+    alike = [n for n in (*neighbours, chart) if isinstance(n, Chart) and n.series == chart.series]
+    shared = list(_grouped([row for other in alike for row in other.rows], chart.series))
+    return shared if len(shared) <= len(_COLOURS) else list(_grouped(chart.rows, chart.series))
 
 
 def _grouped(rows: Sequence[Row], column: str | None) -> dict[str, list[Row]]:

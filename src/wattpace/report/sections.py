@@ -115,12 +115,12 @@ def _rack(folder: ResultsFolder, summary: Summary) -> list[Section]:
 
     def over_epochs(title: str, names: list[str], label: str) -> Chart:
         rows = [
-            {"epoch": epoch["epoch"], "name": name.replace("_", " "), "value": epoch[name]}
+            {"epoch": epoch["epoch"], title: name.replace("_", " "), "value": epoch[name]}
             for name in names
             if any(epoch.get(name) is not None for epoch in epochs)
             for epoch in epochs
         ]
-        return Chart(title, rows, "lines", "epoch", "value", "epoch", label, series="name")
+        return Chart(title, rows, "lines", "epoch", "value", "epoch", label, series=title)
 
     section = Section(
         title=f"A rack of {summary['servers']:,} servers under {summary['policy']}",
