@@ -4,6 +4,8 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
@@ -43,6 +45,31 @@ def test_signals_from_a_file_a_command_and_python(tmp_path, monkeypatch):
 def test_a_failed_signal_says_why(tmp_path, command, words):
     with pytest.raises(WattpaceError, match=words):
         signal_from(tmp_path, signal_command=command)(0.1 if "sleep" in command else 30)
+
+
+WAITS_FOR_THE_TEST = "until [ -e finished ]; do sleep 0.1; done"
+
+
+def test_a_signal_does_not_wait_for_what_its_command_left_running(tmp_path):
+    read = signal_from(tmp_path, signal_command=f"echo 2; ({WAITS_FOR_THE_TEST}) &")
+    with ThreadPoolExecutor() as pool:
+        try:
+            assert pool.submit(read, 30).result(30) == 2
+        finally:
+            (tmp_path / "finished").touch()
+
+
+def test_a_sprint_ends_though_its_command_left_something_running(tmp_path):
+    (log := tmp_path / "log").touch()
+    command = f"echo $WATTPACE_MODE >> log; ({WAITS_FOR_THE_TEST}) &"
+    with closing(CommandSwitch(command, tmp_path)) as switch:
+        try:
+            switch.set(Caps(100, 200, time.monotonic() + 600))
+            wait_for(log.read_text)
+            switch.set(Caps(100))
+            wait_for(lambda: log.read_text() == "sprint\nnominal\n")
+        finally:
+            (tmp_path / "finished").touch()
 
 
 def test_a_signal_from_prometheus_metrics(tmp_path):

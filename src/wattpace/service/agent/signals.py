@@ -8,7 +8,7 @@ import httpx2
 
 from wattpace.errors import InputError, needs_extra
 from wattpace.service.agent.config import AgentConfig
-from wattpace.service.agent.shell import run_shell
+from wattpace.service.agent.shell import shell_output
 
 Signal = Callable[[float], float]
 """Given the seconds that it may take. It may raise anything."""
@@ -20,7 +20,9 @@ def open_signal(config: AgentConfig) -> Signal:
     if path := config.signal_file:
         return lambda _: _number(path.read_text(encoding="utf-8-sig"), str(path))
     if (command := config.signal_command) is not None:
-        return lambda timeout_s: _number(run_shell(command, config.folder, timeout_s), "the output")
+        return lambda timeout_s: _number(
+            shell_output(command, config.folder, timeout_s), "the output"
+        )
     if config.signal_url is not None:
         return _scraper(config.signal_url, config.signal_metric or "")
     sys.path.append(str(config.folder.absolute()))

@@ -28,8 +28,8 @@ class _Cap:
         if self.in_force != (mode, watts):
             self.in_force = None
             try:
-                variables = {"WATTPACE_MODE": mode, "WATTPACE_CAP_W": f"{watts:g}"}
-                run_shell(self._command, Path(), timeout_s, **variables)
+                cap = f"{watts:g}"
+                run_shell(self._command, Path(), timeout_s, WATTPACE_MODE=mode, WATTPACE_CAP_W=cap)
                 self.in_force = mode, watts
             except MachineError as error:
                 with suppress(OSError):
