@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.racks import make_rack, play
+from tests.service.racks import make_rack, play, stepped
 from tests.service.serving import self_signed, wait_for
 from wattpace.cli.rack_add import rack_add
 from wattpace.cli.rack_emergency import rack_emergency
@@ -22,6 +22,7 @@ from wattpace.cli.rack_tenants import rack_tenants
 from wattpace.errors import InputError
 from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import open_ledger
+from wattpace.service.coordinator.members import Server, add_tenants
 from wattpace.service.coordinator.rack import Rack
 from wattpace.service.transport.client import Client
 
@@ -77,6 +78,27 @@ def test_a_provider_and_a_tenant_with_a_real_governor_over_tls(tmp_path, wattpac
     assert coordinator.returncode == 0
     [learned] = tmp_path.glob("state/agents-*/*.json")
     assert any(json.loads(learned.read_text())["learner"]["learned"][:5])
+
+
+def test_a_server_is_capped_before_it_has_a_seat_and_while_the_coordinator_is_down(tmp_path):
+    config, _ = make_rack(tmp_path, rating=1000)
+    watts = tmp_path / "watts"
+
+    def first_cap():
+        watts.write_text("")
+        with started(tmp_path, "rack", "agent", "agent.toml", "--state-dir=state"):
+            return wait_for(watts.read_text)
+
+    with stepped(config) as coordinator:
+        with open_ledger(config.ledger) as ledger:
+            tokens = add_tenants(ledger, config, {"late": [Server("late", 300, 450)]})
+        (tmp_path / "token").write_text(tokens["late"])
+        (tmp_path / "agent.toml").write_text(
+            f'coordinator = "{coordinator.url}"\ntoken_file = "token"\noverhead = "80W"\n'
+            'signal_command = "echo 1"\ncap_command = "echo $WATTPACE_CAP_W >> watts"\n'
+        )
+        assert first_cap() == "220\n"
+    assert first_cap() == "220\n"
 
 
 def test_the_demo(wattpace):

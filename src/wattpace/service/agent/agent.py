@@ -41,23 +41,24 @@ def run_agent(config: AgentConfig, state_dir: Path | None, notify: Callable[[str
         if (lock := folder.lock(f"{name}.lock")) is None:
             raise InputError("another agent is running with this token file and server: stop it")
         stack.callback(os.close, lock)
-        learned = (folder.read(f"{name}.json") or {}).get("learner")
+        stored = folder.read(f"{name}.json") or {}
         try:
             decider = Decider(
                 cooling_s=config.cooling,
                 wait_cost=config.wait_cost,
                 seed=secrets.randbits(62),
-                learned=learned,
+                learned=stored.get("learner"),
             )
         except InputError as error:
             raise InputError(f"{folder.path / name}.json: {error}") from None
         warm_up()
         switch = stack.enter_context(closing(open_switch(config)))
 
-        def save() -> None:
-            folder.write(f"{name}.json", {"learner": decider.learned()})
+        def save(cap_w: float | None) -> None:
+            folder.write(f"{name}.json", {"learner": decider.learned(), "nominal_cap_w": cap_w})
 
-        Agent(config, client, signal, decider, switch, save, notify).run()
+        agent = Agent(config, client, signal, decider, switch, save, notify)
+        agent.run(stored.get("nominal_cap_w"))
 
 
 class Agent:
@@ -70,11 +71,11 @@ class Agent:
         signal: Signal,
         decider: Decider,
         switch: Switch,
-        save: Callable[[], None],
+        save: Callable[[float | None], None],
         notify: Callable[[str], None],
     ) -> None:
         self._config, self._client, self._signal = config, client, signal
-        self._decider, self._switch, self._save, self._notify = decider, switch, save, notify
+        self._decider, self._switch, self._store, self._notify = decider, switch, save, notify
         self._seat: Seat | None = None
         self._caps: Caps | None = None
         self._decided: Round | None = None
@@ -82,9 +83,12 @@ class Agent:
         self._round_s = 0.0
         self._said: dict[str, str | None] = {}
 
-    def run(self) -> None:
+    def run(self, last_cap_w: float | None) -> None:
         """Keep following, whatever becomes of the coordinator."""
         try:
+            # After a power cut, servers may well be back before the coordinator is.
+            self._caps = Caps(last_cap_w) if last_cap_w else None
+            self._hold()
             while True:
                 try:
                     self._follow()
@@ -138,19 +142,24 @@ class Agent:
                 self._hold(ends_s)
         if self._saved_epoch != seat.bulletin.epoch:
             self._saved_epoch = seat.bulletin.epoch
-            try:
-                self._save()
-            except InputError as error:
-                self._say("state", str(error))
+            self._save()
+
+    def _save(self) -> None:
+        try:
+            self._store(self._caps.standing_w if self._caps else None)
+        except InputError as error:
+            self._say("state", str(error))
 
     def _take_seat(self, seat: Seat) -> None:
         self._seat, overhead_w = seat, self._config.overhead
-        if seat.number is None:
-            # Its caps are not yet in force, and it may still be metered against earlier ones.
-            self._say("coordinator", "this server joins with the next epoch")
-            return
         if overhead_w >= seat.nominal_w:
             raise InputError(f"overhead is {overhead_w:g}W: give less than {seat.nominal_w:g}W")
+        if seat.number is None:
+            # Until then it may still be metered against an earlier nominal power.
+            earlier_w = self._caps.standing_w if self._caps else math.inf
+            self._caps = Caps(min(seat.nominal_w - overhead_w, earlier_w))
+            self._say("coordinator", "this server joins with the next epoch")
+            return
         until_s = self._caps.sprint_until_s if self._caps else 0.0
         self._caps = Caps(seat.nominal_w - overhead_w, seat.sprint_w - overhead_w, until_s)
         caps = f"{self._caps.standing_w:g} W, or {self._caps.sprint_w:g} W in a sprint"
