@@ -55,6 +55,8 @@ def main() -> None:
         options = [f"--cgroup={group.folders['cpu']}", f"--cap={FIRST_CAP_W}W", *MODEL_SENSOR]
         daemon = start(*wattpace, "daemon", *options)
         before_w = by_window(watts_by_step(group, 12))[-1]
+        if before_w < LOWER_CAP_W:
+            sys.exit(f"the burner drew only {before_w:.0f} W, so a lower cap would show nothing")
 
         start(*wattpace, "cap", f"{LOWER_CAP_W}W")
         lowered_w = by_window(watts_by_step(group, 10))
