@@ -80,6 +80,14 @@ def test_the_protocol_draws_fast_and_slow_safe_starts():
     assert (times_s[:, 0].max(axis=1) < times_s[:, 1].min(axis=1)).all()
 
 
+def test_a_profile_with_estimated_and_tied_watts_replays_under_its_label(tmp_path):
+    (tmp_path / "job.csv").write_text("cores,second,watts\n1,0,120\n1,1,120\n2,0,120\n")
+    (tmp_path / "job.csv.json").write_text('{"format": 1, "sensor": {"estimated": true}}')
+    summary = compare(protocol_cases([read_trace(tmp_path / "job.csv")]), ["oracle"]).summary()
+    assert summary["basis"] == "Replayed on recordings with estimated watts"
+    assert summary["results"][0]["violation_pct"] == 0
+
+
 def test_the_modelled_rapl_moves_only_the_frequencies():
     (case, _) = protocol_cases([modelled_trace("classify")], ["p80"], 1)
     settings = [step.setting for step in replay(case, "rapl").steps]

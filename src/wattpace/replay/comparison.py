@@ -22,9 +22,7 @@ class Comparison:
     @property
     def basis(self) -> str:
         """What the figures rest on."""
-        kinds = {case.trace.is_modelled for case in self.cases}
-        names = {False: "recordings", True: "modelled machines"}
-        return f"Replayed on {' and '.join(names[kind] for kind in sorted(kinds))}"
+        return f"Replayed on {' and '.join(sorted({case.trace.basis for case in self.cases}))}"
 
     def summary(self) -> dict[str, Any]:
         """The object that `replay --json` prints."""

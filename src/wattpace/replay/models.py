@@ -131,7 +131,9 @@ def _record(
     # Cut at two deviations, so that a setting's peak does not grow with the length of its run.
     load *= np.exp(job.noise * np.clip(rng.standard_normal(len(load)), -2, 2))
     watts = np.round(idle_w[setting] + load * load_w[setting], 2)
-    return Trace(f"model:{name}", True, space, lengths_s, watts, meter=meter or Meter())
+    return Trace(
+        f"model:{name}", "modelled machines", space, lengths_s, watts, meter=meter or Meter()
+    )
 
 
 _AWKWARD_MACHINES: Mapping[str, Callable[[str], Trace]] = {

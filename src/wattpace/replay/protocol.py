@@ -27,7 +27,9 @@ def cap_watts(trace: Trace, cap: str | float) -> float:
         return parse_watts(cap, "the cap")
     if float(percentile[1]) > 100:
         raise InputError(f"the cap is {cap!r}: give a percentile from p1 to p100")
-    return float(np.percentile(trace.peaks_w, float(percentile[1])))
+    # Where the lowest peaks tie, the percentile is one of them, and nothing would be under it.
+    just_above_lowest_w = np.nextafter(trace.peaks_w.min(), math.inf)
+    return float(max(np.percentile(trace.peaks_w, float(percentile[1])), just_above_lowest_w))
 
 
 def protocol_cases(

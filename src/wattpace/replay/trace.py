@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from wattpace.errors import InputError
+from wattpace.files.recording import read_about
 from wattpace.files.table import Table, read_table
 from wattpace.tuner import Space
 from wattpace.tuner.space import Floats, Indices
@@ -29,7 +30,8 @@ class Trace:
     """Each setting's run, laid end to end in the order of `space`."""
 
     name: str
-    is_modelled: bool
+    basis: str
+    """What its figures are, as in "Replayed on recordings"."""
     space: Space
     lengths_s: Indices
     watts: Floats
@@ -87,9 +89,11 @@ def read_trace(path: Path) -> Trace:
         {name: _plain(value) for name, value in zip(columns, row, strict=True)}
         for row in settings[begins_run].tolist()
     ]
+    about = read_about(path)
+    is_estimated = about is not None and about["sensor"]["estimated"]
     return Trace(
         name=path.name.removesuffix(".gz").removesuffix(".csv"),
-        is_modelled=False,
+        basis="recordings with estimated watts" if is_estimated else "recordings",
         space=Space({name: sorted({row[name] for row in allowed}) for name in columns}, allowed),
         lengths_s=np.diff(np.r_[begins_run.nonzero()[0], len(order)]),
         watts=watts[order],
