@@ -61,7 +61,7 @@ class Tenant(Agent):
 
     def __init__(self, url, token, seed, signal):
         config, client = AgentConfig(token_file="unused"), Client(url, token)
-        super().__init__(config, client, signal, Decider(seed=seed), self, list, len)
+        super().__init__(config, client, signal, Decider(seed=seed), self, repr, len)
 
     def set(self, caps):
         self.caps = caps

@@ -83,7 +83,7 @@ class Agent:
         self._round_s = 0.0
         self._said: dict[str, str | None] = {}
 
-    def run(self, last_cap_w: float | None) -> None:
+    def run(self, last_cap_w: float | None = None) -> None:
         """Keep following, whatever becomes of the coordinator."""
         try:
             # After a power cut, servers may well be back before the coordinator is.
