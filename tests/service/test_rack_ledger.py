@@ -46,6 +46,17 @@ def test_sprints_are_billed_from_the_meters_and_fined_out_of_turn(config, ledger
     assert rack.published.bulletin.fraction == 4 / 16
 
 
+def test_a_turn_does_not_cover_more_than_the_sprint_power(tmp_path):
+    config, _ = make_rack(tmp_path, rating=599)
+    with open_ledger(config.ledger) as ledger:
+        rack = Rack(config, ledger, 0)
+        for ends_s, on_turn in (100, {"a": 209}), (200, {"b": 211}):
+            rack.record(draws("abcd") | on_turn, ends_s - 25)
+            rack.advance(ends_s)
+        play(rack, rounds=2)
+        assert billed(ledger, "amount") == {"a": 0, "b": config.fine, "c": 0, "d": 0}
+
+
 def test_readings_that_may_show_the_round_before_are_set_aside(config, ledger):
     rack = Rack(config, ledger, 0)
     assert rack.record(draws("abcd", "abcd"), 10) == 0

@@ -35,9 +35,9 @@ class RoundMeter:
         """The seats that have had no reading."""
         return np.asarray(self._count == 0)
 
-    def sprinted(self, margin: float) -> Flags:
-        """The seats whose mean reading is over their nominal power by more than the margin."""
-        return np.asarray(self._sum_w > self._count * self._roster.nominal_w * (1 + margin))
+    def above(self, limits_w: NDArray[np.float64], margin: float) -> Flags:
+        """The seats whose mean reading is over their limit by more than the margin."""
+        return np.asarray(self._sum_w > self._count * limits_w * (1 + margin))
 
     def total_w(self, on_turn: Flags) -> float:
         """The latest total, in which an unread server draws all that it is allowed to."""
@@ -57,10 +57,10 @@ class Tally:
         """A new tally, or one from `rounds.tobytes()`."""
         return cls(np.frombuffer(stored or bytes(8 * seats), np.int16).reshape(4, seats).copy())
 
-    def add(self, sprinted: Flags, missing: Flags, on_turn: Flags, is_open: bool) -> None:
+    def add(self, sprinted: Flags, missing: Flags, allowed: Flags, is_open: bool) -> None:
         """Add a round. An unmetered one is never billed, and is counted if a sprint was allowed."""
-        could_have = (sprinted | (missing & on_turn)) & is_open
-        self.rounds[:] += np.stack([sprinted, sprinted & ~on_turn, missing & is_open, could_have])
+        could_have = (sprinted | (missing & allowed)) & is_open
+        self.rounds[:] += np.stack([sprinted, sprinted & ~allowed, missing & is_open, could_have])
 
     def clipped_count(self, open_rounds: int, rounds_per_epoch: int) -> int | None:
         """The count to add noise to, or None if too much went unmetered for it to mean anything."""

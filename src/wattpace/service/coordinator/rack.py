@@ -185,8 +185,10 @@ class Rack:
 
     def _end_round(self) -> None:
         now, meter, on_turn = self._now, self._meter, self._on_turn()
-        sprinted, missing = meter.sprinted(self._config.margin), meter.missing()
-        self._tally.add(sprinted, missing, on_turn, now.began_as == "open")
+        sprinted, missing = meter.above(self.roster.nominal_w, self._config.margin), meter.missing()
+        # A turn covers the agreed sprint power, and no more is held in reserve for it.
+        allowed = on_turn & ~meter.above(self.roster.sprint_w, self._config.margin)
+        self._tally.add(sprinted, missing, allowed, now.began_as == "open")
         now.epoch.open_rounds += now.began_as == "open" and len(self.roster) > 0
         now.blind = bool(2 * missing.sum() > len(missing))
         total_w = None if now.blind else meter.total_w(on_turn)
