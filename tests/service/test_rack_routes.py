@@ -74,6 +74,15 @@ def test_only_the_provider_may_push_readings_or_signal_an_emergency(tmp_path):
         assert next(lines)["round"]["state"] == "recovery"
 
 
+def test_a_push_that_cannot_be_stored_is_refused_with_the_cause(tmp_path):
+    config, _ = make_rack(tmp_path)
+    with stepped(config) as live:
+        live.now_s += 50
+        live.ledger.sql.execute("PRAGMA query_only = ON")
+        with pytest.raises(ServiceError, match=r"503.*readonly"):
+            live.provider.post("/v1/readings", {"watts": {"a": 100}})
+
+
 @pytest.mark.parametrize("change", [revoke, issue_token])
 def test_a_revoked_or_replaced_token_loses_its_stream(tmp_path, change):
     config, tokens = make_rack(tmp_path)

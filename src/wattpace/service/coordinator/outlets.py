@@ -51,5 +51,7 @@ async def poll_outlets(
                     busy.add(name)
                     polls.create_task(poll(name, rack.roster.redfish[name]))
                 await asyncio.sleep(period_s)
+    except ExceptionGroup as failures:  # such as a full disk, which the command line explains
+        raise failures.exceptions[0] from None
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

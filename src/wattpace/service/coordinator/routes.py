@@ -1,5 +1,6 @@
 """The coordinator's HTTP interface. A tenant's routes read only what is published or its own."""
 
+import sqlite3
 import time
 from dataclasses import asdict
 
@@ -37,7 +38,12 @@ def rack_app(coordinator: Coordinator) -> FastAPI:
     app = new_app(lambda key: coordinator.callers.get(key), most_body_bytes=_MOST_BODY_BYTES)
     _add_tenant_routes(app, coordinator)
     _add_provider_routes(app, coordinator)
+    app.add_exception_handler(sqlite3.OperationalError, _ledger_failed)
     return app
+
+
+async def _ledger_failed(request: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": f"the coordinator cannot use its ledger: {error}"}, 503)
 
 
 def _add_tenant_routes(app: FastAPI, coordinator: Coordinator) -> None:
