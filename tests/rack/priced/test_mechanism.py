@@ -43,6 +43,13 @@ def test_the_price_finds_the_target_at_any_scale_and_starts_on_turns(usual_gain)
     assert settled(terms, usual_gain).bulletin.fraction == pytest.approx(terms.target(), abs=0.005)
 
 
+def test_a_rack_that_began_on_free_turns_searches_from_its_latest_first_price():
+    mechanism = Mechanism(TERMS.replace(tolerance=0))
+    later = TERMS.replace(first_price=40)
+    prices = [close(mechanism, next_terms=later).price for _ in range(6)]
+    assert next(filter(None, prices)) == pytest.approx(40, rel=0.05)
+
+
 def test_a_jump_in_demand_is_met_on_turns():
     mechanism = settled()
     after = [close(mechanism, 20, emergencies=3 * (epoch == 0)) for epoch in range(15)]

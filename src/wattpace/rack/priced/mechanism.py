@@ -115,6 +115,8 @@ class Mechanism:
         if next_terms:
             if next_terms.n_min * closing.seats < 0.95 * self.terms.n_min * next_terms.servers:
                 self._search_again()
+            if now.steering == Search(self.terms.first_price):  # no price has been tried yet
+                now.steering = Search(next_terms.first_price)
             now.terms = next_terms
         bulletin = _turns(self.terms, closing.epoch + 1, first_round)
         if noised_count is not None or not rounds:
