@@ -119,7 +119,7 @@ ONE_SIZE = [
     "rack token rack1.toml meter --role provider",
     "rack statements rack1.toml",
     "rack emergency rack1.toml",
-    "rack revoke rack1.toml meter",
+    "rack revoke rack1.toml meter --role provider",
     "demo",
     "study scope --quick --out scope",
     "study pacs --quick --out pacs",

@@ -19,6 +19,7 @@ from wattpace.cli.rack_noise import rack_noise
 from wattpace.cli.rack_revoke import rack_revoke
 from wattpace.cli.rack_statements import rack_statements
 from wattpace.cli.rack_tenants import rack_tenants
+from wattpace.cli.rack_token import rack_token
 from wattpace.errors import InputError
 from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import open_ledger
@@ -145,6 +146,20 @@ def test_a_refused_tenant_leaves_no_trace(tmp_path, capsys, name, options, words
         rack_add(path, name, **{"nominal": "50W", "sprint": "200W"} | options)
     rack_tenants(path, json=True)
     assert len(json.loads(capsys.readouterr().out)["tenants"]) == 4
+
+
+def test_revoking_a_providers_token_as_a_tenants_names_the_flag(tmp_path):
+    (path := tmp_path / "rack.toml").write_text("rating = 500")
+    rack_token(path, "meters", role="provider")
+    with pytest.raises(InputError, match="give --role provider"):
+        rack_revoke(path, "meters")
+    rack_revoke(path, "meters", role="provider")
+
+
+def test_the_providers_side_never_loads_numba():
+    modules = "wattpace.cli.rack_add, wattpace.cli.rack_noise, wattpace.service.coordinator.server"
+    code = f"import sys, {modules}; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize(

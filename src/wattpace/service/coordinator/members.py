@@ -85,7 +85,10 @@ def list_tenants(ledger: Ledger, most: int = -1) -> list[Row]:
 
 def _add(ledger: Ledger, config: RackConfig, name: str, servers: Sequence[Server]) -> str:
     if ledger.value("SELECT 1 FROM tokens WHERE role = 'tenant' AND name = ?", _checked(name)):
-        raise InputError(f"{name!r} is a tenant already: to change it, revoke it and add it again")
+        raise InputError(
+            f"{name!r} is a tenant already: to change it, revoke it and add it again. "
+            "For a new token, use `wattpace rack token --role tenant`"
+        )
     ledger.sql.execute("INSERT OR IGNORE INTO tenants (name) VALUES (?)", (name,))
     tenant = ledger.value("SELECT id FROM tenants WHERE name = ?", name)
     for server in servers:
@@ -115,7 +118,9 @@ def _issue(ledger: Ledger, role: Role, name: str) -> str:
 def _drop_token(ledger: Ledger, role: Role, name: str) -> None:
     query = "DELETE FROM tokens WHERE role = ? AND name = ?"
     if not ledger.sql.execute(query, (role, _checked(name))).rowcount:
-        raise InputError(f"no {role} named {name!r} holds a token: see `wattpace rack tenants`")
+        other = ledger.value("SELECT role FROM tokens WHERE name = ?", name)
+        fix = f"give --role {other}" if other else "see `wattpace rack tenants`"
+        raise InputError(f"no {role} named {name!r} holds a token: {fix}")
 
 
 def _checked(name: str) -> str:
