@@ -15,7 +15,7 @@ def rack_demo(*, agents: int = 8, seconds: str = "20", json: Json = False) -> No
 
     Args:
         agents: How many tenants, each with one server and one agent process.
-        seconds: How long to run once all have started. An epoch takes 2 s for each 40 agents.
+        seconds: How long to run, rounded up to whole epochs, which take 2 s for each 40 agents.
     """
     duration_s = parse_seconds(seconds, "--seconds")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -35,8 +35,8 @@ def rack_demo(*, agents: int = 8, seconds: str = "20", json: Json = False) -> No
         ),
     )
     print(
-        "\n{agents} agents made {sprints} sprints, with {emergencies} emergencies. "
+        "\nAgents: {agents}. Sprints: {sprints}. Emergencies: {emergencies}. "
         "The modelled rack peaked at {peak_w:,.0f} W of its {rating_w:,.0f} W.\n"
-        "{epochs_released} epochs published a noised fraction, at ε = {epsilon:g}. "
+        "Epochs that published a noised fraction: {epochs_released}, at ε = {epsilon:g}. "
         "With no tolerance for emergencies, sprints go by free turns.".format_map(result)
     )

@@ -104,10 +104,12 @@ class DemoRack:
 
 
 def run_demo(agents: int, seconds: float, notify: Callable[[str], None]) -> dict[str, Any]:
-    """Run a rack for so long, and return its summary."""
+    """Run a rack for so long, rounded up to whole epochs, and return its summary."""
     with demo_rack(agents) as rack:
-        notify(f"{agents} agents are running for {seconds:g} s. Watch them at {rack.page_url}")
-        rack.run(seconds)
+        # Only a closed epoch is billed. The round more allows for the coordinator's start.
+        seconds = math.ceil(seconds / rack.config.epoch) * rack.config.epoch
+        notify(f"the rack is running for {seconds:g} s. Watch it at {rack.page_url}")
+        rack.run(seconds + rack.config.round)
         if not all(process.is_alive() for process in (rack.coordinator, *rack.agents)):
             raise MachineError("one of the demo's processes ended early: see the messages above")
         return rack.summary()
