@@ -19,6 +19,7 @@ NOMINAL, SPRINTING = (Path(__file__).with_name("logs") / name for name in ("nomi
 PACKED = next(NOMINAL.glob("*/events_1_*")).read_bytes()
 LINES = zstd.decompress(PACKED).splitlines(keepends=True)
 WHOLE = b"".join(LINES)
+SORTED = "\r\n".join(json.dumps(json.loads(line), sort_keys=True) for line in LINES)
 
 
 def test_real_logs_give_the_gain_file_that_ships(wattpace, tmp_path):
@@ -39,9 +40,10 @@ def test_the_sprinting_run_is_stretched_and_losses_count_as_nothing():
     [
         {"local-1": WHOLE},
         {"local-1.gz": gzip.compress(WHOLE, 1)},
+        {"local-1": SORTED.encode()},
         {f"events_{part + 1}_local-1": b"".join(LINES[part::11]) for part in range(11)},
     ],
-    ids=["plain", "gzip", "rolled"],
+    ids=["plain", "gzip", "rewritten", "rolled"],
 )
 def test_every_form_of_a_log_reads_the_same(tmp_path, files):
     for name, content in files.items():

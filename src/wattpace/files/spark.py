@@ -32,8 +32,8 @@ def read_tasks_per_second(path: Path) -> NDArray[np.int64]:
     launches, finishes, ended = [], [], False
     for place, line in _lines(path):
         # Other events can be megabytes long, so only the two that matter are parsed.
-        ended |= '"SparkListenerApplicationEnd"' in line[:60]
-        if '"SparkListenerTaskEnd"' in line[:60]:
+        ended |= '"SparkListenerApplicationEnd"' in line
+        if '"SparkListenerTaskEnd"' in line:
             try:
                 event = json.loads(line)
                 if event["Task End Reason"]["Reason"] == "Success":
