@@ -121,6 +121,44 @@ def test_another_programs_change_is_noticed_and_left_alone(server, take):
     assert sysfs.read_int(server.frequency_file(2)) == 3_000_000
 
 
+@pytest.mark.parametrize("noticed_by", ["check", "write", "restore"])
+def test_a_thermal_limit_is_not_taken_for_another_programs_write(
+    server, take, monkeypatch, noticed_by
+):
+    hot, notes, before = str(server.frequency_file(3)), [], server.knob_files()
+    read, write_if = sysfs.read, sysfs.write_if
+
+    def lowest_request(path, text):
+        return str(min(int(text), 1_100_000)) if str(path) == hot else text
+
+    def write_if_when_hot(path, value, permits):
+        write_if(path, value, lambda text: permits(lowest_request(path, text)))
+
+    with take(range(8), notes) as controls:
+        controls.apply({"cpu_ghz": 2.0, "uncore_ghz": 0.8})
+        monkeypatch.setattr(sysfs, "read", lambda path: lowest_request(path, read(path)))
+        monkeypatch.setattr(sysfs, "write_if", write_if_when_hot)
+        if noticed_by == "check":
+            controls.check()
+        if noticed_by != "restore":
+            controls.apply(controls.floor)
+            assert read(hot) == "800000"
+    assert notes == ["a thermal or firmware limit is holding the CPU frequency down"]
+    assert server.knob_files() == before
+
+
+@pytest.mark.parametrize("is_checked", [False, True])
+def test_another_programs_lower_limit_is_not_taken_for_a_thermal_one(server, take, is_checked):
+    notes = []
+    with take(range(8), notes) as controls:
+        controls.apply({"cpu_ghz": 2.0, "uncore_ghz": 0.8})
+        sysfs.write(server.frequency_file(3), 1_100_000)
+        if is_checked:
+            controls.check()
+    assert all("another program" in note for note in notes)
+    assert sysfs.read_int(server.frequency_file(3)) == 1_100_000
+
+
 def test_a_write_that_did_not_take_is_noticed(server, take):
     notes = []
     with take(range(8), notes) as controls:

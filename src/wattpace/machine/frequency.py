@@ -1,7 +1,9 @@
 """CPU and uncore frequency. Only upper limits are written, and only inside the limits found."""
 
 import re
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +15,7 @@ _KHZ_PER_GHZ = 1_000_000
 _STEP_KHZ = 100_000
 _CPU_STEPS = 12
 _UNCORE_STEPS = 6
+_LONGEST_TO_APPLY_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,30 @@ def uncore_knob(root: Path, packages: Collection[int]) -> Knob | None:
         if _package_of(folder) in packages
     ]
     return _knob("uncore_ghz", domains, _UNCORE_STEPS)
+
+
+def kernel_ceilings(requests: Writes, shows_request: Callable[[str, str], bool]) -> Writes:
+    """Of our requests that read too low, the readings that a thermal or firmware limit explains.
+
+    `scaling_max_freq` reads as the lowest of all requests, but programs share one of them. So the
+    request is repeated: if it then shows, another program had replaced it, and gets its value back.
+    """
+    lower: Writes = {}
+    for target, request in requests.items():
+        khz = sysfs.read_int(target) if target.endswith("/scaling_max_freq") else None
+        if khz and khz < int(request):
+            with suppress(OSError):
+                sysfs.write(target, request)
+                lower[target] = str(khz)
+    deadline_s = time.monotonic() + _LONGEST_TO_APPLY_S
+    while True:
+        is_last_look = time.monotonic() > deadline_s
+        for target in [t for t in lower if shows_request(t, sysfs.read(t) or "")]:
+            with suppress(OSError):
+                sysfs.write(target, lower.pop(target))
+        if is_last_look or not lower:
+            return {target: sysfs.read(target) or khz for target, khz in lower.items()}
+        time.sleep(0.001)
 
 
 def _package_of(folder: Path) -> int | None:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from wattpace.errors import InputError, MachineError
 from wattpace.files.state import StateFolder
 from wattpace.machine import gpu, sysfs
+from wattpace.machine.frequency import kernel_ceilings
 from wattpace.machine.knob import Writes
 from wattpace.machine.processes import Process, ProcessSet, pin
 
@@ -39,13 +40,6 @@ def read_target(target: str) -> str | None:
 def write_target(target: str, value: str) -> None:
     """Write one knob, or raise OSError."""
     (gpu.write_control if target.startswith(gpu.PREFIX) else sysfs.write)(target, value)
-
-
-def _write_if(target: str, value: str, permits: Callable[[str | None], bool]) -> None:
-    if not target.startswith(gpu.PREFIX):
-        sysfs.write_if(target, value, permits)
-    elif permits(gpu.read_control(target)):
-        gpu.write_control(target, value)
 
 
 def _same(read: str, written: str) -> bool:
@@ -104,6 +98,7 @@ class Journal:
         self.folder, self.name, self.found, self.latest = folder, name, found, latest
         self.notify = notify
         self._given_up: set[str] = set()
+        self._doubted: dict[str, list[str]] = {}
         self._to_check = cycle(found.values)
         self._read_back_of: dict[str, set[str]] = defaultdict(set)
 
@@ -186,6 +181,13 @@ class Journal:
         for target in islice(self._to_check, count):
             if target not in self._given_up:
                 self._check(target, self._ours(target), read_target(target))
+        self._settle_doubts()
+
+    def learn_ceilings(self, targets: Iterable[str]) -> None:
+        """Find which of these knobs still hold our write, under a limit of the kernel's own."""
+        self._learn_ceilings(
+            {t: self._ours(t)[-1] for t in targets if not self.is_ours(t, read_target(t) or "")}
+        )
 
     def is_ours(self, target: str, value: str) -> bool:
         """Whether a knob that holds this value was last written by us, if at all."""
@@ -213,15 +215,23 @@ class Journal:
         self.latest.written = earlier | changes
         self._save_latest()
         for target, ours in before.items():
-            try:
-                _write_if(target, values[target], partial(self._check, target, ours))
-            except OSError as error:
-                self._give_up(target, f"cannot be written ({error.strerror})")
+            self._write_one(target, values[target], partial(self._check, target, ours))
+        for target in self._settle_doubts():
+            self._write_one(target, values[target], lambda _: True)
         if self._given_up.intersection(changes):
             changes = {t: change for t, change in changes.items() if t not in self._given_up}
             self.latest.written = earlier | changes
             self._save_latest()
         self._read_back({t: values[t] for t in changes if values[t] not in self._read_back_of[t]})
+
+    def _write_one(self, target: str, value: str, permits: Callable[[str | None], bool]) -> None:
+        try:
+            if not target.startswith(gpu.PREFIX):
+                sysfs.write_if(target, value, permits)
+            elif permits(gpu.read_control(target)):
+                gpu.write_control(target, value)
+        except OSError as error:
+            self._give_up(target, f"cannot be written ({error.strerror})")
 
     def _read_back(self, values: Writes) -> None:
         """Learn how drivers round or clamp new values, lest that pass for someone else's change."""
@@ -245,16 +255,34 @@ class Journal:
         return any(_same(value, written) or value == reads_as.get(written) for written in ours)
 
     def _check(self, target: str, ours: list[str], value: str | None) -> bool:
-        """Whether a knob that holds this value is still ours to write."""
+        """Whether a knob that holds this value is plainly still ours to write."""
         if not value or _same(value, ours[-1]) or self.latest.is_lost:
             return True
         if not self._could_be(target, ours, value):
-            self._give_up(target, "was changed by another program")
+            self._doubted[target] = ours
             return False
         if _same(value, ours[0]):
             self.notify(f"a write to {_kind(target)} did not take")
             self._read_back_of[target].clear()
         return True
+
+    def _settle_doubts(self) -> Writes:
+        """Give up the knobs that another program has changed, and return the rest."""
+        doubted, self._doubted = self._doubted, {}
+        ceilings = self._learn_ceilings({target: ours[-1] for target, ours in doubted.items()})
+        for target in doubted.keys() - ceilings.keys():
+            self._give_up(target, "was changed by another program")
+        return ceilings
+
+    def _learn_ceilings(self, requests: Writes) -> Writes:
+        ceilings = kernel_ceilings(requests, lambda t, read: self._could_be(t, [requests[t]], read))
+        for target, read in ceilings.items():
+            self.latest.reads_as.setdefault(target, {})[requests[target]] = read
+            self._read_back_of[target].clear()
+        if ceilings:
+            self.notify("a thermal or firmware limit is holding the CPU frequency down")
+            self._save_latest()
+        return ceilings
 
     def _give_up(self, target: str, cause: str) -> None:
         self._given_up.add(target)

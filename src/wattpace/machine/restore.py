@@ -45,6 +45,8 @@ def job_processes(journal: Journal) -> ProcessSet:
 def restore(journal: Journal, outcome: Restoration) -> None:
     """Undo everything, going on past failures. Only what failed stays in the journal."""
     failures_before = len(outcome.failed)
+    root = Path(journal.found.root)
+    journal.learn_ceilings(target for target in journal.latest.written if _is_knob(target, root))
     for target in reversed(journal.found.values):
         if target in journal.latest.written or journal.latest.is_lost:
             _restore_knob(journal, target, outcome)
