@@ -13,6 +13,8 @@ from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.controls import take_controls
 from wattpace.machine.grant import Grant
 from wattpace.machine.placement import chosen_cpus, placement_knobs
+from wattpace.machine.sensors.base import Sample
+from wattpace.machine.sensors.counters import RaplSensor
 from wattpace.machine.topology import Topology
 
 ALTERNATING = [[(0, 4), (2, 6)], [(1, 5), (3, 7)]]
@@ -207,6 +209,17 @@ def test_the_backstop_shares_the_cap_and_never_raises_a_limit(server):
         writes = backstop.writes(cap_w, [0, 1])
         limits_uw = [int(value) for target, value in writes.items() if "power_limit" in target]
         assert sum(limits_uw) == min(math.floor(cap_w) * 1e6, 300e6)
+
+
+def test_the_backstop_makes_room_at_once_and_gets_over_a_wild_reading(server, monkeypatch):
+    monkeypatch.setattr(RaplSensor, "sample", lambda _: Sample(40.0, 0.0))
+    backstop, limits_w = Backstop.if_writable(server.root, [0]), []
+    backstop.measure()
+    for total_w in (50, 70, 65_535, 50, 50, 50, 50, 50):
+        backstop.learn(total_w)
+        limits_w.append(int(backstop.writes(100, [0])[backstop.limits[0].file]) / 1e6)
+    assert limits_w[:2] == [90, 70]
+    assert limits_w[-1] == 90
 
 
 def test_cgroup_v2_files_under_a_schedulers_quota(tmp_path):

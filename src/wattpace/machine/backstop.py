@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ _ONE_SECOND_US = 999_424  # in the hardware's unit of 976 µs
 _LEAST_LIMIT_W = 1.0
 _HIGHEST_LIMIT_W = 4000.0  # more would wrap round in the register
 _UNUSED_PACKAGE_SLACK = 1.25
-_FORGETTING = 0.1
+_READINGS_REMEMBERED = 5
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Backstop:
         self._meters = {limit: RaplSensor([limit.zone]) for limit in limits}
         self._idle_w: dict[Limit, float] = {}
         self._latest_w: dict[Limit, float] = {}
-        self._elsewhere_w = 0.0
+        self._elsewhere_w = deque([0.0], maxlen=_READINGS_REMEMBERED)
 
     @classmethod
     def if_writable(
@@ -95,15 +96,13 @@ class Backstop:
     def learn(self, total_w: float) -> None:
         """Learn from the sensor's reading of that interval what is drawn outside the packages."""
         if self._latest_w:
-            # A rise counts at once and a fall slowly, which errs towards the cap.
-            latest_w = max(total_w - sum(self._latest_w.values()), 0.0)
-            faded_w = self._elsewhere_w + _FORGETTING * (latest_w - self._elsewhere_w)
-            self._elsewhere_w = max(latest_w, faded_w)
+            self._elsewhere_w.append(max(total_w - sum(self._latest_w.values()), 0.0))
 
     def writes(self, cap_w: float, packages_in_use: Collection[int]) -> Writes:
         """Limits that add up to the packages' part of the cap."""
-        # In whole watts, so that noise does not rewrite the limits at every reading.
-        budget_w = cap_w - math.ceil(round(self._elsewhere_w, 1))
+        # The recent peak errs towards the cap, yet one wild reading cannot starve the job for long.
+        # It is in whole watts, so that noise does not rewrite the limits at every reading.
+        budget_w = cap_w - math.ceil(round(max(self._elsewhere_w), 1))
         even_w = budget_w / len(self.limits)
         unused_w = {
             limit: min(_UNUSED_PACKAGE_SLACK * self._idle_w.get(limit, even_w), even_w)
