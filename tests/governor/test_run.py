@@ -80,6 +80,14 @@ def test_the_job_keeps_its_streams_and_the_model_is_labelled(start):
     assert run.rows()[0]["watts_are"] == "estimated"
 
 
+def test_a_script_with_no_interpreter_line_runs_as_it_does_in_a_shell(wattpace, tmp_path):
+    script = tmp_path / "job"
+    script.write_text('echo "$1"\n')
+    script.chmod(0o755)
+    done = wattpace("run", "--observe", *MODEL, "--state-dir=state", "--", script, "two words")
+    assert (done.returncode, done.stdout) == (0, "two words\n")
+
+
 def test_observe_writes_no_knob_and_counts_what_the_job_reports(start, server):
     report = "from wattpace import progress; progress(5)"
     script = f"echo 2 >&$WATTPACE_PROGRESS_FD; {sys.executable} -c '{report}' 9>&-; echo; exec cat"

@@ -1,6 +1,7 @@
 """Start a job so that it cannot tell it is being governed, and wait for its end."""
 
 import ctypes
+import errno
 import os
 import shutil
 import signal
@@ -144,11 +145,21 @@ def _become_job(
                 reported.DESCRIPTOR_VARIABLE: str(descriptor),
                 reported.PATH_VARIABLE: f"/proc/{os.getpid()}/fd/{descriptor}",
             }
-            os.execvpe(command[0], list(command), {**environment, **offered})
+            _execute(command, {**environment, **offered})
     except OSError as error:
         os.write(2, os.fsencode(f"wattpace: cannot start {command[0]}: {error.strerror}\n"))
     finally:
         os._exit(_CANNOT_EXECUTE)
+
+
+def _execute(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    try:
+        os.execvpe(command[0], list(command), environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        # A script with no #! line, which a shell, sudo and env would all run.
+        os.execve("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', *command], environment)
 
 
 def _pass_on(descriptor: int) -> int:
