@@ -103,7 +103,7 @@ def test_a_server_is_capped_before_it_has_a_seat_and_while_the_coordinator_is_do
 
 
 def test_the_demo(wattpace):
-    result = json.loads(wattpace("rack", "demo", "--agents=4", "--seconds=7", "--json").stdout)
+    result = json.loads(wattpace("rack", "demo", "--agents=4", "--seconds=5", "--json").stdout)
     assert result["agents"] == 4
     assert result["epochs"]
     assert result["sprints"] > 0

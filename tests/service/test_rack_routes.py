@@ -4,11 +4,13 @@ import asyncio
 import json
 import shutil
 import socket
+import sqlite3
 import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -17,10 +19,12 @@ from selenium.webdriver.common.by import By
 from tests.browser import browser  # noqa: F401
 from tests.service.racks import billed, draws, make_rack, stepped
 from tests.service.serving import wait_for
+from wattpace.machine.redfish import RedfishClient
 from wattpace.service.announcements import STREAM_PATH
 from wattpace.service.coordinator import budget
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.members import Server, add_tenants, issue_token, revoke
+from wattpace.service.coordinator.outlets import poll_outlets
 from wattpace.service.transport.client import Client, ServiceError
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -145,6 +149,17 @@ def test_redfish_outlets_are_added_up_and_a_dead_one_leaves_its_server_unmetered
             assert billed(ledger) == {"one": 0, "two": 1, "half": 0}
             assert billed(ledger, "unmetered")["half"] == 1
     assert "dead gives no reading" in live.notes[0]
+
+
+def test_a_polled_reading_that_cannot_be_stored_ends_polling_with_the_cause(monkeypatch):
+    def record(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    meter = SimpleNamespace(watts=lambda: 80.0)
+    monkeypatch.setattr(RedfishClient, "from_environment", lambda _: meter)
+    rack = SimpleNamespace(roster=SimpleNamespace(redfish={"a": ["outlet"]}))
+    with pytest.raises(sqlite3.OperationalError, match="disk is full"):
+        asyncio.run(poll_outlets(rack, 0.01, time.time, record, print))
 
 
 @pytest.fixture(scope="module")
