@@ -6,6 +6,10 @@ The live coordinator and the agents' deciders run on a simulated clock, over rep
 repeat their jobs without a pause. As in the sprinting game, a sprint draws twice the nominal power
 and the breaker lets a quarter of the servers sprint. A job's work is its progress times its
 shortest recorded time, so that a second at its best setting is worth the same for every job.
+
+"With oracles" is sprinting's share if every server knew its fastest setting under each cap and
+took all its turns. Under 1, it shows that the jobs gain less from a sprint than they lose to the
+reserve, however well they are governed.
 """
 
 import argparse
@@ -38,10 +42,23 @@ def even_split(jobs, budget_w, seconds, policy):
     return servers, watts
 
 
+def caps_w(budget_w):
+    """The nominal and sprint caps that come to the budget when all turns are taken."""
+    nominal_w = budget_w / (1 + SPRINTING_SHARE * (SPRINT_OVER_NOMINAL - 1))
+    return nominal_w, SPRINT_OVER_NOMINAL * nominal_w
+
+
+def share_with_oracles(jobs, budget_w):
+    even, nominal, sprint = (
+        sum(job.lengths_s.min() / job.lengths_s[job.fastest_under(cap_w)] for job in jobs)
+        for cap_w in (budget_w, *caps_w(budget_w))
+    )
+    return (nominal + SPRINTING_SHARE * (sprint - nominal)) / even
+
+
 def sprinting(jobs, budget_w, seconds, settings):
     """The same, with a coordinator that has the rack's budget as its rating."""
-    nominal_w = budget_w / (1 + SPRINTING_SHARE * (SPRINT_OVER_NOMINAL - 1))
-    sprint_w = SPRINT_OVER_NOMINAL * nominal_w
+    nominal_w, sprint_w = caps_w(budget_w)
     config = RackConfig(rating=budget_w * len(jobs), **settings)
     servers = [GovernedServer(job, nominal_w, seed) for seed, job in enumerate(jobs)]
     deciders = [Decider(seed=seed) for seed in range(len(jobs))]
@@ -60,9 +77,9 @@ def sprinting(jobs, budget_w, seconds, settings):
                     decider.decide(now, Seat(seat, nominal_w, sprint_w, bulletin), loads[seat])
                     for seat, decider in enumerate(deciders)
                 ]
-            caps_w = [sprint_w if sprint else nominal_w for sprint in sprints]
-            watts = [one.run_a_second(cap).watts for one, cap in zip(servers, caps_w, strict=True)]
-            loads = np.divide(watts, caps_w)  # a job that presses on its cap has more to gain
+            held_w = [sprint_w if sprint else nominal_w for sprint in sprints]
+            watts = [one.run_a_second(cap).watts for one, cap in zip(servers, held_w, strict=True)]
+            loads = np.divide(watts, held_w)  # a job that presses on its cap has more to gain
             rack.record(dict(zip(names, watts, strict=True)), second + 0.5)
             totals_w.append(sum(watts))
     return servers, totals_w
@@ -83,7 +100,8 @@ def measure(traces, servers, seconds, settings, percentiles):
             for run, _ in runs
         )
         over = [100 * np.mean(np.array(watts) > budget_w * servers) for _, watts in runs]
-        yield budget_w, whole / rapl, governed / rapl, whole / governed, over[0], over[2]
+        shares = governed / rapl, whole / governed, share_with_oracles(jobs, budget_w)
+        yield budget_w, whole / rapl, *shares, over[0], over[2]
 
 
 def main():
@@ -100,7 +118,7 @@ def main():
         rows = list(
             measure(traces, options.servers, options.seconds, settings, options.percentiles)
         )
-    ratios = np.exp(np.log(np.array(rows)[:, 1:4]).mean(axis=0))
+    ratios = np.exp(np.log(np.array(rows)[:, 1:5]).mean(axis=0))
     print_table(
         f"Work over an even split under the modelled RAPL: {options.servers} replayed servers",
         [
@@ -108,6 +126,7 @@ def main():
             "whole stack",
             "governor's share",
             "sprinting's share",
+            "with oracles",
             "% of time over the rating: RAPL",
             "whole stack",
         ],
