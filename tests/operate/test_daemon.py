@@ -11,6 +11,7 @@ from tests.machine.emulator import HOST_CPUS
 from tests.operate.services import MODEL, BusyServer
 from wattpace.errors import InputError
 from wattpace.governor.attach import Target, attach
+from wattpace.governor.hardware import Hardware
 from wattpace.governor.schedule import Schedule
 from wattpace.machine.bounds import Bounds, parse_bounds
 from wattpace.machine.running import RunningCgroup, group_path
@@ -65,7 +66,7 @@ def test_it_waits_for_a_service_that_restarts_and_keeps_its_own_quota(launch, bu
 def test_a_quota_that_its_manager_lifts_is_noticed(burner, tmp_path, monkeypatch):
     monkeypatch.setattr("wattpace.governor.attach._RETAKE_AFTER_S", 0)
     sensor, path = SensorOptions(["model"], 20, 120), group_path(str(burner.folder))
-    target = Target(path, sensor, ["cpu_quota"], Bounds(), "cpu-time", tmp_path, False, tmp_path)
+    target = Target(path, Hardware(sensor, ["cpu_quota"], root=tmp_path, state_dir=tmp_path))
     with attach(target, print) as attached:
         attached.knobs.apply(attached.knobs.floor)
         assert attached.is_intact()

@@ -14,7 +14,7 @@ from cyclopts import Parameter, validators
 
 from wattpace.cli.machine_options import Root
 from wattpace.errors import InputError, needs_extra
-from wattpace.machine.bounds import Bounds, parse_bounds
+from wattpace.machine.bounds import UNBOUNDED, Bounds, parse_bounds
 from wattpace.machine.progress import Choice
 from wattpace.units import parse_seconds, parse_watts
 
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from wattpace.governor.attach import Target
     from wattpace.governor.daemon import DaemonOptions
     from wattpace.governor.governor import TunerOptions
+    from wattpace.governor.hardware import Hardware
     from wattpace.governor.monitor import Watcher
-    from wattpace.machine.sensors.choice import SensorOptions
 
 _INTERVALS_S = (0.1, 60.0)
 _SENSOR_HELP = (
@@ -73,18 +73,17 @@ class MachineFlags:
     exclusive: bool = False
     root: Root = Path("/")
 
-    @property
-    def knob_names(self) -> list[str]:
-        """Those that the user named."""
-        return (self.knobs or "").replace(",", " ").split()
-
-    def sensor_options(self, interval_s: float = 1.0) -> "SensorOptions":
-        """With the environment that this process was given."""
+    def chosen(
+        self, state_dir: Path | None, interval_s: float = 1.0, bounds: Bounds = UNBOUNDED
+    ) -> "Hardware":
+        """Checked, and with the environment that this process was given."""
+        from wattpace.governor.hardware import Hardware
         from wattpace.governor.job import inherited_environment
         from wattpace.machine.sensors.choice import SensorOptions
+        from wattpace.machine.sysfs import checked_root
 
         idle, peak, lag = self.idle, self.peak, self.sensor_lag
-        return SensorOptions(
+        sensor = SensorOptions(
             specs=self.sensor or (),
             idle_w=None if idle is None else parse_watts(idle, "--idle", zero_allowed=True),
             peak_w=None if peak is None else parse_watts(peak, "--peak"),
@@ -92,6 +91,8 @@ class MachineFlags:
             interval_s=interval_s,
             environment=inherited_environment(),
         )
+        knobs, root = (self.knobs or "").replace(",", " ").split(), checked_root(self.root)
+        return Hardware(sensor, knobs, bounds, self.progress, root, self.exclusive, state_dir)
 
 
 @Parameter(name="*")
@@ -188,22 +189,14 @@ class TargetFlags:
         """All that attaching to it takes."""
         from wattpace.governor.attach import Target
         from wattpace.machine.running import group_path
-        from wattpace.machine.sysfs import checked_root
 
         if self.machine == (self.cgroup is not None):
             raise InputError("say what to govern: give either --cgroup PATH or --machine")
         if flags.progress == "reported":
             raise InputError("--progress is 'reported', which only a job started by `run` can be")
-        return Target(
-            None if self.cgroup is None else group_path(self.cgroup),
-            flags.sensor_options(interval_s),
-            flags.knob_names,
-            bounds_of(self.floor, self.ceiling, keeps_usable=True),
-            flags.progress,
-            checked_root(flags.root),
-            flags.exclusive,
-            state_dir,
-        )
+        cgroup = None if self.cgroup is None else group_path(self.cgroup)
+        bounds = bounds_of(self.floor, self.ceiling, keeps_usable=True)
+        return Target(cgroup, flags.chosen(state_dir, interval_s, bounds))
 
 
 @Parameter(name="*")

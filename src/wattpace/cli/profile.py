@@ -40,17 +40,6 @@ def profile(
 
     if out.exists() and not out.is_file():
         raise InputError(f"--out is {out}, which is not a plain file: name one such as job.csv")
-    options = ProfileOptions(
-        command,
-        out,
-        settings,
-        hardware.sensor_options(),
-        hardware.knob_names,
-        bounds_of(floor, ceiling, keeps_usable=False),
-        hardware.progress,
-        hardware.root,
-        hardware.exclusive,
-        state_dir,
-        widen=not plain_env,
-    )
+    chosen = hardware.chosen(state_dir, bounds=bounds_of(floor, ceiling, keeps_usable=False))
+    options = ProfileOptions(command, out, settings, chosen, widen=not plain_env)
     return profile_job(options)

@@ -56,21 +56,15 @@ def run(
         (observe or tuning.policy == "rapl") and (hardware.knobs or tuning.risk is not None)
     ):
         raise InputError("--observe and --policy rapl tune nothing: drop the options for tuning")
-    sensor = hardware.sensor_options(tuning.interval_s)
+    chosen = hardware.chosen(state_dir, tuning.interval_s)
     with view.watchers() as watchers:
         summary = run_job(
             RunOptions(
                 command,
-                sensor.environment,
+                chosen,
                 cap_w=math.inf if cap is None else parse_watts(cap, "--cap"),
                 observe=observe,
-                sensor=sensor,
                 tuner=tuning.tuner_options(),
-                knobs=hardware.knob_names,
-                progress=hardware.progress,
-                root=hardware.root,
-                exclusive=hardware.exclusive,
-                state_dir=state_dir,
                 out=out,
                 name=name,
                 remember=not no_memory,

@@ -5,24 +5,22 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from wattpace.errors import MachineError
 from wattpace.files.state import StateFolder
-from wattpace.machine import gpu
-from wattpace.machine.bounds import Bounds
+from wattpace.governor.hardware import Hardware
 from wattpace.machine.cgroup import is_v2
-from wattpace.machine.controls import Controls, take_controls
+from wattpace.machine.controls import Controls
 from wattpace.machine.grant import Grant
 from wattpace.machine.guard import claim
 from wattpace.machine.journal import Hold, Notify
 from wattpace.machine.perf import Everything
 from wattpace.machine.placement import PLACEMENT_KNOBS
-from wattpace.machine.progress import Choice, ProgressMeter
+from wattpace.machine.progress import ProgressMeter
 from wattpace.machine.restore import release_holds, restore_dead_runs
 from wattpace.machine.running import RunningCgroup, WholeMachine, quota_folder
 from wattpace.machine.sensors.base import Sensor
-from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
+from wattpace.machine.sensors.choice import first_reading, open_sensor
 
 _FREQUENCIES = ("cpu_ghz", "uncore_ghz")
 _RETAKE_AFTER_S = 5.0
@@ -34,13 +32,7 @@ class Target:
 
     cgroup: str | None
     """Its path. None is the whole machine."""
-    sensor: SensorOptions
-    knobs: Sequence[str]
-    bounds: Bounds
-    progress: Choice
-    root: Path
-    exclusive: bool
-    state_dir: Path | None
+    hardware: Hardware
 
     def __str__(self) -> str:
         return f"the cgroup {self.cgroup}" if self.cgroup else "the whole machine"
@@ -82,7 +74,7 @@ class Attachment:
 @contextmanager
 def claimed(target: Target) -> Iterator[None]:
     """Be the target's one governor, whatever the state folder."""
-    holder = claim(target.cgroup or f"{target.root} machine")
+    holder = claim(target.cgroup or f"{target.hardware.root} machine")
     if holder is None:
         raise MachineError(f"another wattpace daemon or node is governing {target}: stop it")
     with holder:
@@ -98,32 +90,25 @@ def attach(
     If this process is killed, its guard holds the safe setting for `hold_s`, or else until a
     successor with the same target or name comes.
     """
-    tags = [str(target), *filter(None, [name])]
+    hardware, tags = target.hardware, [str(target), *filter(None, [name])]
     # A missing cgroup or a dead meter must come out while a predecessor's guard holds the cap.
     _, grant = _as_it_stands(target)
-    with closing(open_sensor(target.sensor, grant)) as sensor:
+    with closing(open_sensor(hardware.sensor, grant)) as sensor:
         first_reading(sensor)
-    with closing(StateFolder.open(target.state_dir, "journal")) as folder:
-        release_holds(folder, target.root, tags)
-        restore_dead_runs(folder, target.root, notify)
+    with closing(StateFolder.open(hardware.state_dir, "journal")) as folder:
+        release_holds(folder, hardware.root, tags)
+        restore_dead_runs(folder, hardware.root, notify)
     cgroup, grant = _as_it_stands(target)
     hold = Hold(tags, str(cgroup.folders["cpu"]) if cgroup else None, hold_s)
     with ExitStack() as stack:
-        sensor = stack.enter_context(closing(open_sensor(target.sensor, grant)))
-        taking = take_controls(
-            grant,
-            target.state_dir,
-            notify,
-            # Moving a service between CPUs would erase the affinities that it gave its threads.
-            names=target.knobs or ((*_FREQUENCIES, "cpu_quota") if cgroup else _FREQUENCIES),
-            gpus=gpu.gpus_for(target.knobs, target.sensor.environment),
-            backstop=sensor.covers_cpus,
-            cgroup=cgroup,
-            bounds=target.bounds,
-            hold=hold,
+        sensor = stack.enter_context(closing(open_sensor(hardware.sensor, grant)))
+        # Moving a service between CPUs would erase the affinities that it gave its threads.
+        usual = (*_FREQUENCIES, "cpu_quota") if cgroup else _FREQUENCIES
+        controls = stack.enter_context(
+            hardware.controls(
+                grant, notify, backstop=sensor.covers_cpus, usual=usual, cgroup=cgroup, hold=hold
+            )
         )
-        controls = stack.enter_context(taking)
-        controls.require(target.knobs)
         if not controls.knobs:
             raise MachineError(
                 f"{target} has no knob that can be turned (`wattpace doctor` says why): "
@@ -137,13 +122,13 @@ def attach(
 def _as_it_stands(target: Target) -> tuple[RunningCgroup | None, Grant]:
     cgroup = RunningCgroup.open(target.cgroup) if target.cgroup else None
     lacking = () if cgroup and cgroup.has_own_cpuset else PLACEMENT_KNOBS
-    for name in target.knobs:
+    for name in target.hardware.knobs:
         if name in lacking or (name == "cpu_quota" and not cgroup):
             needed = "a --cgroup" + (" with a cpuset of its own" if name in lacking else "")
             raise MachineError(f"--knobs names {name}, which needs {needed}: leave it out")
     if cgroup is None:
-        return None, WholeMachine().grant(target.root)
-    return cgroup, cgroup.grant(target.root, exclusive=target.exclusive)
+        return None, WholeMachine().grant(target.hardware.root)
+    return cgroup, cgroup.grant(target.hardware.root, exclusive=target.hardware.exclusive)
 
 
 def _meter(target: Target, cgroup: RunningCgroup | None, grant: Grant) -> ProgressMeter:
@@ -151,4 +136,5 @@ def _meter(target: Target, cgroup: RunningCgroup | None, grant: Grant) -> Progre
     if cgroup:
         folder = cgroup.folders["cpu"]
         scope = Everything(grant.cpus, folder) if is_v2(folder) else cgroup.threads()
-    return ProgressMeter(cgroup or WholeMachine(), target.progress, root=grant.root, threads=scope)
+    choice = target.hardware.progress
+    return ProgressMeter(cgroup or WholeMachine(), choice, root=grant.root, threads=scope)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from wattpace.errors import InputError, MachineError
 from wattpace.files.recording import Key, Recording, about_path, read_about
+from wattpace.governor.hardware import Hardware
 from wattpace.governor.job import check_command
 from wattpace.governor.launch import prepare_job, put_under
 from wattpace.governor.live import LiveServer, Tick
@@ -19,15 +20,11 @@ from wattpace.governor.notes import Notes, say
 from wattpace.governor.profile_plan import profile_order, seconds_left
 from wattpace.governor.signals import SignalRelay
 from wattpace.governor.user import User, files_as, writer_in
-from wattpace.machine import gpu
-from wattpace.machine.bounds import Bounds
-from wattpace.machine.controls import CPU_KNOBS, Controls, take_controls
-from wattpace.machine.grant import Grant
+from wattpace.machine.controls import Controls
 from wattpace.machine.guard import claim
 from wattpace.machine.processes import Process, ProcessSet
-from wattpace.machine.progress import Choice
 from wattpace.machine.sensors.base import Sensor
-from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
+from wattpace.machine.sensors.choice import first_reading, open_sensor
 
 _SHORTEST_READING_S = 0.3
 _LONGEST_GAP_S = 5
@@ -41,39 +38,23 @@ class ProfileOptions:
     command: Sequence[str]
     out: Path
     settings: int | None
-    sensor: SensorOptions
-    knobs: Sequence[str]
-    bounds: Bounds
-    progress: Choice
-    root: Path
-    exclusive: bool
-    state_dir: Path | None
+    hardware: Hardware
     widen: bool
 
 
 def profile_job(options: ProfileOptions) -> int:
     """Record the settings that the trace lacks, and return an exit status. Main thread only."""
-    environment, notes = options.sensor.environment, Notes()
+    environment, notes = options.hardware.sensor.environment, Notes()
     check_command(options.command, environment)
-    grant = Grant.of_this_process(options.root, exclusive=options.exclusive)
+    grant = options.hardware.own_grant()
     with ExitStack() as stack:
         if (holder := claim(f"profile {options.out.resolve()}")) is None:
             raise InputError(f"another profile is writing {options.out}: name another --out")
         stack.enter_context(holder)
-        sensor = stack.enter_context(closing(open_sensor(options.sensor, grant)))
+        sensor = stack.enter_context(closing(open_sensor(options.hardware.sensor, grant)))
         _wait_for_orphan(options.out)
         relay = stack.enter_context(closing(SignalRelay()))
-        taking = take_controls(
-            grant,
-            options.state_dir,
-            notes,
-            names=options.knobs or CPU_KNOBS,
-            gpus=gpu.gpus_for(options.knobs, environment),
-            backstop=False,
-            bounds=options.bounds,
-        )
-        controls = stack.enter_context(taking)
-        controls.require(options.knobs)
+        controls = stack.enter_context(options.hardware.controls(grant, notes, backstop=False))
         first_reading(sensor)
         return _Profile(options, controls, sensor, relay, notes).record_all()
 
@@ -105,7 +86,7 @@ class _Profile:
     ) -> None:
         self._options, self._controls, self._sensor = options, controls, sensor
         self._relay, self._notes = relay, notes
-        user = User.behind_sudo(options.sensor.environment)
+        user = User.behind_sudo(options.hardware.sensor.environment)
         self._writer = writer_in(options.out.absolute().parent, user)
         conditions = {
             "command": list(options.command),
@@ -149,10 +130,10 @@ class _Profile:
         controls.leave_safe({name: values[-1] for name, values in controls.knobs.items()}, math.inf)
         width = controls.grant.width if options.widen else None
         with ExitStack() as stack:
-            environment = options.sensor.environment
+            environment = options.hardware.sensor.environment
             job, reports = prepare_job(options.command, environment, self._relay, stack, width)
             meter = stack.enter_context(
-                closing(put_under(controls, job, reports, options.progress))
+                closing(put_under(controls, job, reports, options.hardware.progress))
             )
             with files_as(self._writer):
                 self._trace.note(job=Process.of(job.pid))

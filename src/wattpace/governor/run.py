@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from wattpace.errors import InputError
 from wattpace.governor.cap_control import CapControl
 from wattpace.governor.governor import RAPL_POLICY, Governor, TunerOptions
+from wattpace.governor.hardware import Hardware
 from wattpace.governor.job import check_command
 from wattpace.governor.launch import prepare_job, put_under
 from wattpace.governor.live import Tick
@@ -22,12 +23,10 @@ from wattpace.governor.notes import Notes
 from wattpace.governor.record import RunFolder
 from wattpace.governor.signals import SignalRelay
 from wattpace.governor.user import User, files_as
-from wattpace.machine import gpu
-from wattpace.machine.controls import CPU_KNOBS, Controls, take_controls
+from wattpace.machine.controls import CPU_KNOBS, Controls
 from wattpace.machine.grant import Grant
-from wattpace.machine.progress import Choice
 from wattpace.machine.sensors.base import Sensor
-from wattpace.machine.sensors.choice import SensorOptions, open_sensor
+from wattpace.machine.sensors.choice import open_sensor
 from wattpace.tuner import DEFAULT_POLICY, Status, Tuner
 
 _WIDE_START_S = 5.0
@@ -38,23 +37,21 @@ class RunOptions:
     """What the user asked of `run`."""
 
     command: Sequence[str]
-    environment: Mapping[str, str]
+    hardware: Hardware
     cap_w: float = math.inf
     observe: bool = False
-    sensor: SensorOptions = field(default_factory=SensorOptions)
     tuner: TunerOptions = field(default_factory=TunerOptions)
-    knobs: Sequence[str] = ()
-    """Those that must be turned. None at all means every CPU knob that may be."""
-    progress: Choice = "auto"
-    root: Path = Path("/")
-    exclusive: bool = False
-    state_dir: Path | None = None
     out: Path | None = None
     name: str | None = None
     remember: bool = True
     widen: bool = True
     control: Path | None = None
     watchers: Sequence[Watcher] = ()
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """The environment that wattpace was given."""
+        return self.hardware.sensor.environment
 
     @property
     def policy(self) -> str:
@@ -72,14 +69,20 @@ def run_job(options: RunOptions) -> dict[str, Any]:
     check_command(options.command, options.environment)
     if options.tunes:
         _check_policy(options.tuner)
-    grant = Grant.of_this_process(options.root, exclusive=options.exclusive)
+    grant = options.hardware.own_grant()
     notes = Notes()
     with ExitStack() as outer:
-        sensor = outer.enter_context(closing(open_sensor(options.sensor, grant)))
+        sensor = outer.enter_context(closing(open_sensor(options.hardware.sensor, grant)))
         run = _Run(options, grant, sensor, notes, outer)
         with ExitStack() as inner:
-            controls = inner.enter_context(_take_controls(options, grant, sensor, notes))
-            controls.require(options.knobs)
+            controls = inner.enter_context(
+                options.hardware.controls(
+                    grant,
+                    notes,
+                    backstop=not options.observe and sensor.covers_cpus,
+                    usual=CPU_KNOBS if options.tunes else (),
+                )
+            )
             summary = run.govern(controls, inner)
         run.finish(summary)
     return summary
@@ -93,15 +96,6 @@ def _check_policy(options: TunerOptions) -> None:
         raise InputError(f"{error}{also}") from None
 
 
-def _take_controls(
-    options: RunOptions, grant: Grant, sensor: Sensor, notes: Notes
-) -> AbstractContextManager[Controls]:
-    names = (options.knobs or CPU_KNOBS) if options.tunes else ()
-    gpus = gpu.gpus_for(names, options.environment)
-    backstop = not options.observe and sensor.covers_cpus
-    return take_controls(grant, options.state_dir, notes, names=names, gpus=gpus, backstop=backstop)
-
-
 class _Run:
     """What outlasts the knobs: the signals, the results folder and the memory."""
 
@@ -112,36 +106,36 @@ class _Run:
         self._notes, self._stack = notes, stack
         self._user = User.behind_sudo(options.environment)
         self._name = options.name or default_name(options.command)
-        self._conditions = {"sensor": sensor.covers, "progress": options.progress}
+        self._conditions = {"sensor": sensor.covers, "progress": options.hardware.progress}
         self._memory = None
         if options.tunes and options.remember:
-            self._memory = stack.enter_context(closing(JobMemory(options.state_dir)))
+            self._memory = stack.enter_context(closing(JobMemory(options.hardware.state_dir)))
         self._learned: Mapping[str, Any] = {}
         default_out = Path(f"wattpace-run-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
         self._folder = RunFolder(options.out or default_out, self._user, notes)
 
     def govern(self, controls: Controls, stack: ExitStack) -> dict[str, Any]:
         """Run the job, with `stack` holding what ends with it, and return the summary."""
-        options, sensor = self._options, self._sensor
+        options, hardware, sensor = self._options, self._options.hardware, self._sensor
         tuner_options = replace(options.tuner, memory=self._recall())
         cap_w = math.inf if options.observe else options.cap_w
         governor = Governor(controls, sensor, cap_w, tuner_options, self._notes)
         record = stack.enter_context(self._folder.record(list(controls.knobs), sensor.estimated))
-        if not options.sensor.specs and not options.observe:
+        if not hardware.sensor.specs and not options.observe:
             self._notes(f"the cap covers {sensor.covers}")
-        if options.tunes and not options.knobs and "cpu_quota" not in controls.knobs:
+        if options.tunes and not hardware.knobs and "cpu_quota" not in controls.knobs:
             self._notes("there is no CPU quota, as no cgroup may be made: see `wattpace doctor`")
         relay = self._stack.enter_context(closing(SignalRelay()))
         width = self._grant.width if options.tunes and options.widen else None
         job, reports = prepare_job(options.command, options.environment, relay, stack, width)
-        meter = stack.enter_context(closing(put_under(controls, job, reports, options.progress)))
+        meter = stack.enter_context(closing(put_under(controls, job, reports, hardware.progress)))
         wait_until: Callable[[float], bool] = job.wait_until
         if options.control:
             with files_as(self._user):
                 control = stack.enter_context(closing(CapControl(options.control, cap_w)))
             wait_until = control.waiting(job.wait_until, governor.heed)
 
-        monitor = Monitor("run", self._name, options.state_dir, options.watchers)
+        monitor = Monitor("run", self._name, hardware.state_dir, options.watchers)
         stack.callback(monitor.close)
 
         def on_tick(tick: Tick, cap_w: float, status: Status) -> None:
@@ -153,7 +147,7 @@ class _Run:
         controls.apply(governor.tuner.ask(), wide=True)
         started = datetime.now(UTC).isoformat(timespec="seconds")
         job.release()
-        interval_s = options.sensor.interval_s
+        interval_s = hardware.sensor.interval_s
         try:
             governor.run(meter, wait_until, on_tick, interval_s=interval_s, wide_s=_WIDE_START_S)
             self._learned = governor.tuner.memory()

@@ -130,8 +130,9 @@ class Node:
                 f"the node restores itself after {self._restore_after_s:g} s of silence: "
                 "give the governor a shorter --interval, or the node a longer --restore-after"
             )
-        sensor = replace(self._target.sensor, interval_s=join.interval_s)
-        target = replace(self._target, sensor=sensor)
+        hardware = self._target.hardware
+        hardware = replace(hardware, sensor=replace(hardware.sensor, interval_s=join.interval_s))
+        target = replace(self._target, hardware=hardware)
         try:
             attaching = attach(target, self._notify, hold_s=self._restore_after_s)
             attached = lease.attached if lease else self._stack.enter_context(attaching)
