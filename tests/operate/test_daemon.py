@@ -12,6 +12,7 @@ from tests.operate.services import MODEL, BusyServer
 from wattpace.errors import InputError
 from wattpace.governor.attach import Target, attach
 from wattpace.governor.hardware import Hardware
+from wattpace.governor.live import LiveServer
 from wattpace.governor.schedule import Schedule
 from wattpace.machine.bounds import Bounds, parse_bounds
 from wattpace.machine.running import RunningCgroup, group_path
@@ -61,6 +62,19 @@ def test_it_waits_for_a_service_that_restarts_and_keeps_its_own_quota(launch, bu
     daemon.shows(lambda now: now.status != "waiting")
     assert daemon.stop() == 0
     assert burner.quota_cpus == math.inf
+
+
+def test_work_from_before_governing_is_not_counted_in_the_first_interval(burner, tmp_path):
+    hardware = Hardware(SensorOptions(["model"], 20, 120), root=tmp_path, state_dir=tmp_path)
+    with attach(Target(group_path(str(burner.folder)), hardware), print) as attached:
+        group, knobs = attached.knobs.cgroup, attached.knobs
+        attached_s = group.cpu_time_s()
+        eventually(lambda: group.cpu_time_s() > attached_s + 0.3)
+        knobs.apply(knobs.floor)
+        before_s = group.cpu_time_s()
+        waits = {"interval_s": 1.0, "wait_until": lambda _: True, "on_tick": print}
+        tick, _ = LiveServer(knobs, attached.sensor, attached.progress, **waits).tick()
+        assert tick.busy_cpus * tick.duration_s <= group.cpu_time_s() - before_s + 1e-6
 
 
 def test_a_quota_that_its_manager_lifts_is_noticed(burner, tmp_path, monkeypatch):

@@ -218,7 +218,7 @@ def run_daemon(target: Target, options: DaemonOptions) -> None:
                 daemon.notify(f"waiting, as {error}")
                 daemon.wait()
                 stop.wait_until(time.monotonic() + _RETRY_S)
-    say("stopped, with every knob put back")
+    say("stopped")
 
 
 def _govern_while_intact(daemon: Daemon, target: Target, name: str, stop: StopSignals) -> None:

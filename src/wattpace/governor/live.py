@@ -51,6 +51,7 @@ class Progress(Protocol):
 
     @property
     def source(self) -> str: ...
+    def restart(self) -> None: ...
     def measure(self, duration_s: float, cpu_ghz: float = 1.0) -> Work: ...
 
 
@@ -82,6 +83,7 @@ class LiveServer:
         self._frozen = _FrozenMeter(os.cpu_count() if is_cpu_meter else None)
         self._units = _SteadyUnits(progress.source)
         sensor.sample()  # a counter's first interval starts here
+        progress.restart()
         self._started_s = self._deadline_s = self._ticked_s = self._changed_s = time.monotonic()
         self._told_since_s = self._started_s
         self._wide_until_s = self._started_s + wide_s

@@ -62,6 +62,12 @@ class ProgressMeter:
         """The labels that go with the figures."""
         return describe_source(self.source)
 
+    def restart(self) -> None:
+        """Leave what has run so far, at other settings, out of the next interval."""
+        self._cpu_time_s = self._processes.cpu_time_s()
+        if self._counter:
+            self._counter.count()
+
     def measure(self, duration_s: float, cpu_ghz: float = 1.0) -> Work:
         """The rates since the last call, which was so long ago."""
         before_s, self._cpu_time_s = self._cpu_time_s, self._processes.cpu_time_s()

@@ -93,6 +93,9 @@ class Nodes(Sensor):
                 node.is_fresh = False
         return Sample(fmean(node.watts or 0.0 for node in self._read) * self._weight, self._since_s)
 
+    def restart(self) -> None:
+        """Nothing to do, as `sample` ends each node's interval."""
+
     def measure(self, duration_s: float, cpu_ghz: float = 1.0) -> Work:
         """The work in the interval that `sample` ended, scaled up in the same way."""
         reports = [node.report for node in self._all if node.report]
