@@ -1,11 +1,13 @@
 """Parse, call, print. One file per command, imported when that command is used."""
 
+import os
 import sys
 
 from cyclopts import App, CycloptsError, Parameter
 
 from wattpace.errors import WattpaceError
 
+EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 
@@ -65,9 +67,16 @@ def main() -> None:
     """Run the command line. A command returns its exit status, or None for success."""
     try:
         status = build_app()(exit_on_error=False, print_error=False)
+        print(end="", flush=True)
     except (CycloptsError, WattpaceError) as error:
         print(f"wattpace: {error}", file=sys.stderr)
         status = EXIT_BAD_INPUT
+    except OSError as error:
+        # A reader that has gone, as after `| head`, needs no message. A full disk does.
+        if not isinstance(error, BrokenPipeError):
+            print(f"wattpace: {error}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would fail to flush again at exit
+        status = EXIT_FAILED
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
     sys.exit(status)

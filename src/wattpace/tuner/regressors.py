@@ -32,7 +32,7 @@ class GaussianProcess:
         self._points = points
         distances = _distances(points, points)
         np.fill_diagonal(distances, 0)
-        self.length_scale = min(
+        self.length_scale: float = min(
             _LENGTH_SCALES, key=lambda s: _misfit(_kernel(distances, s), values)
         )
         self._kernel = _kernel(distances, self.length_scale)

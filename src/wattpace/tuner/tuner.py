@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,7 @@ class Tuner:
             raise InputError("a Space holds its own allowed settings: leave `allowed` out")
         self.space = knobs if isinstance(knobs, Space) else Space(knobs, allowed)
         first = self.space.floor if start is None else self.space.index(start, "start")
-        if not isinstance(seed, Integral) or seed < 0:
+        if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed is {seed!r}: give a whole number, 0 or more")
         name, build = _resolve_policy(policy, options)
         self._identity = {"policy": name, "knobs": _fingerprint(self.space)}

@@ -155,11 +155,12 @@ class Pace(Policy):
         # One try settles the doubt about a setting. Only the rest is paid for at every reading.
         hoped = peak.means - self._phase.daring * np.sqrt(peak.variances)
         lasting = chance_above((math.log(self.problem.cap) - hoped) / margin)
-        chance = lasting + (chance - lasting) / self._phase.horizon + self._chance_unseen(pool)
+        paid = lasting + (chance - lasting) / self._phase.horizon + self._chance_unseen(pool)
         # The user's word on the start stands in for readings, until there are enough of those.
         if self._unseen.hazard and self.problem.cap >= self._first_cap:
-            chance[pool.indices == self.problem.start] *= _DOUBT_OF_START
-        return chance * self._price * (_PRICE_SHARE_FOR_KNOWN_JOB if self._job_is_known else 1)
+            paid[pool.indices == self.problem.start] *= _DOUBT_OF_START
+        price = self._price * (_PRICE_SHARE_FOR_KNOWN_JOB if self._job_is_known else 1)
+        return np.asarray(price * paid)
 
     def safe_set(self) -> Indices | None:
         return self._safe_set
