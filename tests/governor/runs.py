@@ -16,6 +16,9 @@ from wattpace.machine import sysfs
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.processes import Process, children
 
+# A shell starts background commands with Ctrl-C ignored, which every run would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 WAITS_FOR_INPUT = "exec cat"
 BURNS_UNTIL_INPUT_ENDS = "burn() { while :; do :; done; }; burn & a=$!; burn & cat; kill $a $!"
 

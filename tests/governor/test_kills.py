@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.governor.runs import eventually
+from wattpace.machine.guard import claim
 from wattpace.machine.processes import Process
 
 COUNTS_INTERRUPTS = "trap 'echo interrupted' INT; echo ready; until read line; do :; done"
@@ -57,6 +58,21 @@ def test_after_sigkill_the_job_goes_on_under_the_cap_until_its_end(start, server
     run.finish()
     assert run.stdout == "unharmed\n"
     eventually(run.left_nothing)
+
+
+def test_a_successor_can_claim_the_package_as_soon_as_the_journal_has_gone(start, server):
+    run = start("--cap=60W", "--exclusive")
+    run.wait_for_rows(2)
+    package = f"{server.root} package 0"
+    assert claim(package) is None
+    (journal,) = run.state.glob("journal-*/*.json")
+    os.killpg(run.pid, signal.SIGKILL)
+    deadline_s = time.monotonic() + 30
+    while journal.exists():  # with no pause, as the guard ends a moment later
+        assert time.monotonic() < deadline_s
+    holder = claim(package)
+    assert holder
+    holder.close()
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WATTPACE_KILLS", "12"))))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.machine.emulator import Server, put
-from wattpace.errors import InputError, MachineError
+from wattpace.errors import MachineError
 from wattpace.machine import frequency, sysfs
 from wattpace.machine.backstop import Backstop
 from wattpace.machine.cgroup import Cgroup
@@ -196,11 +196,6 @@ def test_restore_goes_on_past_a_failure_and_can_be_repeated(server, take, wattpa
     (tmp_path / "aside").rename(broken)
     assert wattpace(*restore).returncode == 0
     assert server.knob_files() == before
-
-
-def test_an_unknown_knob_is_refused(take):
-    with pytest.raises(InputError, match="'turbo'"), take({0}, names=["turbo"]):
-        pass
 
 
 def test_the_backstop_shares_the_cap_and_never_raises_a_limit(server):

@@ -64,6 +64,15 @@ def test_it_waits_for_a_service_that_restarts_and_keeps_its_own_quota(launch, bu
     assert burner.quota_cpus == math.inf
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [{"knobs": ["turbo"]}, {"bounds": Bounds({"turbo": 1})}, {"bounds": Bounds({}, {"turbo": 1})}],
+)
+def test_a_misspelt_knob_is_refused_before_anything_is_attached_to(choice):
+    with pytest.raises(InputError, match="'turbo'"):
+        Hardware(SensorOptions(), **choice)
+
+
 def test_work_from_before_governing_is_not_counted_in_the_first_interval(burner, tmp_path):
     hardware = Hardware(SensorOptions(["model"], 20, 120), root=tmp_path, state_dir=tmp_path)
     with attach(Target(group_path(str(burner.folder)), hardware), print) as attached:

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from wattpace.errors import InputError
 from wattpace.machine import gpu
-from wattpace.machine.bounds import UNBOUNDED, Bounds
+from wattpace.machine.bounds import PACKAGE_WATTS, UNBOUNDED, Bounds
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.controls import CPU_KNOBS, Controls, take_controls
 from wattpace.machine.grant import Grant
@@ -27,6 +28,19 @@ class Hardware:
     root: Path = Path("/")
     exclusive: bool = False
     state_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        # A misspelling must come out before a daemon ends its killed predecessor's hold.
+        knobs = (*CPU_KNOBS, *gpu.GPU_KNOBS)
+        for option, names, known in (
+            ("--knobs", self.knobs, knobs),
+            ("--floor", self.bounds.floor, (*knobs, PACKAGE_WATTS)),
+            ("--ceiling", self.bounds.ceiling, knobs),
+        ):
+            if unknown := set(names) - set(known):
+                raise InputError(
+                    f"{option} holds {min(unknown)!r}: choose among {', '.join(known)}"
+                )
 
     def own_grant(self) -> Grant:
         """What a job started from this process would inherit."""

@@ -43,9 +43,6 @@ def take_controls(
 
     Without `cgroup`, one is made below this process's own where that is permitted.
     """
-    if unknown := set(names) - {*CPU_KNOBS, *gpu.GPU_KNOBS}:
-        known = ", ".join([*CPU_KNOBS, *gpu.GPU_KNOBS])
-        raise InputError(f"--knobs holds {min(unknown)!r}: choose among {known}")
     with ExitStack() as stack:
         folder = StateFolder.open(state_dir, "journal")
         stack.callback(folder.close)
@@ -54,13 +51,13 @@ def take_controls(
             notify("put back the knobs that a dead run had left changed")
         _report(earlier, notify)
         wants_packages = backstop or {"cpu_ghz", "uncore_ghz"} & set(names)
-        packages, locks = _claim(grant, gpus, stack, notify) if wants_packages or gpus else ([], [])
+        packages, held = _claim(grant, gpus, stack, notify) if wants_packages or gpus else ([], [])
         journal = Journal.begin(folder, grant.root, notify)
         journal.found.hold = hold
-        if (lock := folder.lock(f"{journal.name}.lock")) is not None:
-            stack.callback(os.close, lock)
-            locks.append(lock)
-        guard = Guard(journal, locks)
+        lock = folder.lock(f"{journal.name}.lock")
+        assert lock is not None, "nobody else knows the name yet"
+        stack.callback(os.close, lock)
+        guard = Guard(journal, lock, held)
         stack.callback(guard.dismiss)
         stack.callback(_restore, journal)
         shared = _package_knobs(grant, packages, names, notify)

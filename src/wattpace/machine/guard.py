@@ -22,7 +22,7 @@ from wattpace.machine.restore import Restoration, job_processes, restore
 _POLL_S = 0.2
 # The package's own folder is named, since the guard ignores the environment and site-packages'
 # start-up hooks: it must start fast and stay small.
-_START = "import sys; sys.path += sys.argv[4:]; from wattpace.machine.guard import main; main()"
+_START = "import sys; sys.path += sys.argv[5:]; from wattpace.machine.guard import main; main()"
 
 
 def claim(name: str) -> socket.socket | None:
@@ -52,8 +52,8 @@ def signals_blocked(signals: Collection[int]) -> Iterator[None]:
 class Guard:
     """The governor's end. The guard shares its locks, and acts when its input closes."""
 
-    def __init__(self, journal: Journal, locks: Sequence[int]) -> None:
-        self._journal, self._locks = journal, locks
+    def __init__(self, journal: Journal, lock: int, claims: Sequence[int]) -> None:
+        self._journal, self._lock, self._claims = journal, lock, claims
         self._process = self._start()
 
     @property
@@ -73,7 +73,8 @@ class Guard:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         folder = self._journal.folder
-        arguments = [str(folder.path), str(folder.descriptor), self._journal.name]
+        claims = " ".join(map(str, self._claims))
+        arguments = [str(folder.path), str(folder.descriptor), self._journal.name, claims]
         import_from = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path[1:])]
         with signals_blocked(signal.valid_signals()):
             process = subprocess.Popen(
@@ -81,7 +82,7 @@ class Guard:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[folder.descriptor, *self._locks],
+                pass_fds=[folder.descriptor, self._lock, *self._claims],
                 cwd="/",
                 start_new_session=True,
             )
@@ -94,7 +95,7 @@ class Guard:
 
 def main() -> None:
     """The guard process."""
-    path, descriptor, name = sys.argv[1:4]
+    path, descriptor, name, claims = sys.argv[1:5]
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), b"ready\n")
     sys.stdin.buffer.read()
@@ -108,7 +109,7 @@ def main() -> None:
         _hold_until_the_job_ends(journal)
     elif journal.found.hold and journal.latest.safe_values:
         _hold_for_a_successor(journal, journal.found.hold)
-    restore(journal, Restoration())
+    restore(journal, Restoration(), map(int, claims.split()))
 
 
 def _hold_for_a_successor(journal: Journal, hold: Hold) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,8 +42,11 @@ def job_processes(journal: Journal) -> ProcessSet:
     return ProcessTree(lambda: [job.pid] if job and job.is_running() else [])
 
 
-def restore(journal: Journal, outcome: Restoration) -> None:
-    """Undo everything, going on past failures. Only what failed stays in the journal."""
+def restore(journal: Journal, outcome: Restoration, claims: Iterable[int] = ()) -> None:
+    """Undo everything, going on past failures. Only what failed stays in the journal.
+
+    The descriptors in `claims` close before the journal goes, which a successor waits for.
+    """
     failures_before = len(outcome.failed)
     root = Path(journal.found.root)
     journal.learn_ceilings(target for target in journal.latest.written if _is_knob(target, root))
@@ -63,6 +66,8 @@ def restore(journal: Journal, outcome: Restoration) -> None:
         for controller in controllers:
             with suppress(OSError):  # busy for as long as another run depends on it
                 sysfs.write(f"{parent}/cgroup.subtree_control", f"-{controller}")
+    for descriptor in claims:
+        os.close(descriptor)
     if len(outcome.failed) == failures_before:
         journal.clear()
     else:
