@@ -71,6 +71,11 @@ def test_a_quiet_start_up_is_not_trusted(start_up_s):
     assert drive(tuner, server, 30).safeties.max() < 70
 
 
+def test_one_answer_to_the_knobs_is_enough_to_leave_a_low_start():
+    tuner = Tuner({"cpu_quota": np.arange(2, 21) / 20}, cap=90, start={"cpu_quota": 0.2})
+    assert drive(tuner, lambda quota: (quota, 20 + 100 * quota), 10).safeties[-1] > 65
+
+
 @pytest.mark.parametrize("delay", [1, 3])
 def test_learns_through_a_lagging_meter(delay):
     history = drive(Tuner(SERVER, cap=80), server, 250, delay=delay)

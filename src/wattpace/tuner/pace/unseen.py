@@ -14,7 +14,7 @@ _HAZARD_SHARE_AT_FIRST = 0.4
 _START_UP_READINGS = 10
 _DECAY = 0.75
 _WORKING_AFTER_START_UP = 0.4
-_TELLING_TURN = 0.15  # a predicted rise large enough to show whether the knobs are felt
+_TELLING_TURN = 0.1  # a predicted rise large enough to show whether the knobs are felt
 _TELLING_SHARE = 0.6
 _NEGLIGIBLE = 0.004
 _WAKING_RISE = 0.45  # above the lowest reading, in logs
@@ -37,7 +37,7 @@ class UnseenPhase:
         self._draws = priors.safety_draws.copy()
         self._headroom = np.full(len(self._draws), math.inf)
         self._readings = 0
-        self._has_woken = False
+        self._has_woken = self._answers = False
         self._first = 0.0
         self._belief: Belief | None = None
         self._start_is_safe = np.ones(len(self._draws))
@@ -70,11 +70,12 @@ class UnseenPhase:
         self._lowest, self._highest = min(self._lowest, height), max(self._highest, height)
         self._has_woken |= woke
         is_telling = boldness > _TELLING_TURN
-        answers = is_telling and log_safety - self._first > boldness * _TELLING_SHARE
+        if is_telling:
+            self._answers = log_safety - self._first > boldness * _TELLING_SHARE
         # The nearer a reading is to the cap, the less likely it is that of an idle machine.
         share_of_cap = math.exp(min(log_safety - self._log_cap, 0))
         busy = min(max((share_of_cap - _IDLE_BELOW) / (_BUSY_ABOVE - _IDLE_BELOW), 0.0), 1.0)
-        working = 1.0 if self._has_woken or answers else busy
+        working = 1.0 if self._has_woken or self._answers else busy
         if self._readings > _START_UP_READINGS:
             working = max(working, _WORKING_AFTER_START_UP)
         if woke or (is_telling and not working):
