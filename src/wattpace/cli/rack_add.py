@@ -4,8 +4,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from wattpace.cli.rack_options import RackFile, notify, provider_files
+from wattpace.cli.rack_options import RackFile, provider_files
 from wattpace.errors import InputError
+from wattpace.governor.notes import say
 from wattpace.machine.redfish import RedfishClient
 from wattpace.service.coordinator.members import Server, add_tenants
 from wattpace.units import parse_watts
@@ -43,4 +44,4 @@ def rack_add(
     servers = [Server(one, *watts, urls) for one, urls in zip(names, outlets, strict=True)]
     with provider_files(config, create=True) as (settings, ledger):
         print(add_tenants(ledger, settings, {name: servers})[name])
-    notify(f"added {name!r}, from the next epoch on")
+    say(f"added {name!r}, from the next epoch on")

@@ -4,7 +4,8 @@ import signal
 import sys
 
 from wattpace.cli.machine_options import StateDir
-from wattpace.cli.rack_options import AgentFile, notify
+from wattpace.cli.rack_options import AgentFile
+from wattpace.governor.notes import say
 from wattpace.service.agent.config import AgentConfig
 
 
@@ -14,4 +15,4 @@ def rack_agent(config: AgentFile, /, *, state_dir: StateDir = None) -> None:
 
     for number in signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: sys.exit())
-    run_agent(AgentConfig.read(config), state_dir, notify)
+    run_agent(AgentConfig.read(config), state_dir, say)

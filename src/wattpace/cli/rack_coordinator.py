@@ -1,7 +1,8 @@
 """`wattpace rack coordinator`."""
 
-from wattpace.cli.rack_options import RackFile, notify
+from wattpace.cli.rack_options import RackFile
 from wattpace.errors import needs_extra
+from wattpace.governor.notes import say
 from wattpace.service.coordinator.config import RackConfig
 
 
@@ -11,4 +12,4 @@ def rack_coordinator(config: RackFile, /) -> None:
     with needs_extra("service"):
         from wattpace.service.coordinator.server import run_coordinator
 
-        run_coordinator(settings, notify)
+        run_coordinator(settings, say)

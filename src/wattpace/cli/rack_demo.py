@@ -5,8 +5,8 @@ import sys
 
 from wattpace.cli.machine_options import Json
 from wattpace.cli.output import print_json, print_table
-from wattpace.cli.rack_options import notify
 from wattpace.errors import needs_extra
+from wattpace.governor.notes import say
 from wattpace.units import parse_seconds
 
 
@@ -22,7 +22,7 @@ def rack_demo(*, agents: int = 8, seconds: str = "20", json: Json = False) -> No
     with needs_extra("service"):
         from wattpace.service.demo import run_demo
 
-        result = run_demo(agents, duration_s, notify)
+        result = run_demo(agents, duration_s, say)
     if json:
         print_json(result)
         return

@@ -1,6 +1,7 @@
 """`wattpace rack emergency`."""
 
-from wattpace.cli.rack_options import RackFile, notify, provider_files
+from wattpace.cli.rack_options import RackFile, provider_files
+from wattpace.governor.notes import say
 
 
 def rack_emergency(config: RackFile, /, *, recovery: str | None = None) -> None:
@@ -12,4 +13,4 @@ def rack_emergency(config: RackFile, /, *, recovery: str | None = None) -> None:
     with provider_files(config) as (settings, ledger):
         recovery_s = (settings.replace(recovery=recovery) if recovery else settings).recovery
         ledger.raise_alarm(recovery_s)
-    notify(f"sprints stop now, and stay stopped for {recovery_s:g} s after this round")
+    say(f"sprints stop now, and stay stopped for {recovery_s:g} s after this round")

@@ -1,8 +1,7 @@
 """What the commands of a live rack share."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -13,12 +12,6 @@ from wattpace.service.coordinator.ledger import Ledger, open_ledger
 
 RackFile = Annotated[Path, Parameter(help="The coordinator's TOML file.")]
 AgentFile = Annotated[Path, Parameter(help="The agent's TOML file.")]
-
-
-def notify(note: str) -> None:
-    """Write to standard error. A closed terminal must not end a service."""
-    with suppress(OSError):
-        print(f"wattpace: {note}", file=sys.stderr, flush=True)
 
 
 @contextmanager

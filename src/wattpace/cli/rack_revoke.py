@@ -1,6 +1,7 @@
 """`wattpace rack revoke`."""
 
-from wattpace.cli.rack_options import RackFile, notify, provider_files
+from wattpace.cli.rack_options import RackFile, provider_files
+from wattpace.governor.notes import say
 from wattpace.service.coordinator.members import Role, revoke
 
 
@@ -13,4 +14,4 @@ def rack_revoke(config: RackFile, name: str, /, *, role: Role = "tenant") -> Non
     """
     with provider_files(config) as (_, ledger):
         revoke(ledger, role, name)
-    notify(f"revoked the {role} {name!r}")
+    say(f"revoked the {role} {name!r}")

@@ -8,9 +8,10 @@ from itertools import chain
 
 from wattpace.cli.machine_options import Json
 from wattpace.cli.output import print_json
-from wattpace.cli.rack_options import RackFile, notify, provider_files
+from wattpace.cli.rack_options import RackFile, provider_files
 from wattpace.errors import InputError
 from wattpace.files.results import spreadsheet_cell
+from wattpace.governor.notes import say
 from wattpace.service.coordinator.accounts import statements
 
 
@@ -45,7 +46,7 @@ def rack_statements(
             writer.writerow(first)
             writer.writerows(map(spreadsheet_cell, row.values()) for row in chain([first], rows))
         else:
-            notify("no epoch with charges ended in that time")
+            say("no epoch with charges ended in that time")
 
 
 def _milliseconds(text: str, place: str) -> float:
