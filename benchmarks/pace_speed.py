@@ -34,6 +34,12 @@ def scikit_learn_ms(trace, rng):
     return 1e3 * np.median(times_s)
 
 
+def replay_ms(trace, seed):
+    """The mean over runs of about a minute, in which the costlier first decisions weigh most."""
+    cases = protocol_cases([trace], starts_of_each_kind=1, seed=seed)
+    return np.mean([replay(case, "pace").score.decision_ms for case in cases])
+
+
 def drive(tuner, readings, rng):
     """Milliseconds for each decision on a steady modelled system."""
     times_ms = np.empty(readings)
@@ -51,9 +57,9 @@ def drive(tuner, readings, rng):
 def main():
     warnings.simplefilter("ignore")
     rng, trace = np.random.default_rng(0), modelled_trace("classify")
-    runs = [replay(case, "pace") for case in protocol_cases([trace], starts_of_each_kind=2)]
-    pace_ms = np.mean([step.decision_s for run in runs for step in run.steps]) * 1e3
-    peer_ms = scikit_learn_ms(trace, rng)
+    # In turns, so that a slow spell of the machine falls on both.
+    turns = [(replay_ms(trace, seed), scikit_learn_ms(trace, rng)) for seed in range(9)]
+    pace_ms, peer_ms = np.median(turns, axis=0)
     print(
         f"1,920 settings: {pace_ms:.2f} ms; scikit-learn {peer_ms:.1f} ms, {peer_ms / pace_ms:.0f}x"
     )

@@ -165,7 +165,7 @@ def test_the_fast_forecast_agrees_with_plain_algebra():
     features, rng = Features(Space(SERVER)), np.random.default_rng(0)
     root, indices = rng.normal(size=(features.size, features.size)), np.arange(3, 60)
     belief, rows = Belief(rng.normal(size=features.size), root @ root.T), features.of(indices)
-    means, variances = Pool(features, indices).forecast(belief)
+    means, variances = Pool(indices, rows).forecast(belief)
     np.testing.assert_allclose(means, rows @ belief.mean, atol=1e-5)
     np.testing.assert_allclose(variances, np.diag(rows @ belief.covariance @ rows.T), rtol=1e-4)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wattpace.errors import InputError
-from wattpace.tuner.pace.features import Features
+from wattpace.tuner.pace.features import Belief, Features
 from wattpace.tuner.pace.peaks import Peaks
 from wattpace.tuner.pace.phases import ChangeDetector, Phase
 from wattpace.tuner.pace.pool import (
@@ -34,6 +34,7 @@ _PRICE_SHARE_AFTER_WRONG_MEMORY = 1.5  # such a job varies from run to run
 _MAX_CHANCE, _ADDED_CHANCE_OF_PROBES = 0.2, 0.5
 _DOUBT_OF_START = 0.1
 _STICKINESS = 0.015
+_SURELY_SAFE, _SURELY_SLOWER = 0.1, 0.05
 _METER_LAGS = ((0, 0.0), (1, 0.0), (2, 0.0), (3, 0.0), (0, 0.5), (0, 0.8))
 
 # The deviation of how far the next reading may top the peak seen.
@@ -52,8 +53,10 @@ _WEIGHT_OF_UNCONFIRMED_PEAK = 0.1
 def _groundwork(space: Space) -> tuple[Features, Priors, Pool | None]:
     """What depends on the knobs alone, which a replay's many runs share."""
     features = Features(space)
-    is_small = len(space) <= MAX_WHOLE_SPACE
-    return features, priors(features), Pool(features, np.arange(len(space))) if is_small else None
+    if len(space) > MAX_WHOLE_SPACE:
+        return features, priors(features), None
+    everything = np.arange(len(space))
+    return features, priors(features), Pool(everything, features.of(everything))
 
 
 class Pace(Policy):
@@ -84,7 +87,7 @@ class Pace(Policy):
         self._readings_awake = 0
         self._rise = 0.0
         self._first_cap = self._highest_cap = problem.cap
-        self._safe_set: Indices | None = None
+        self._pool = self._whole_space or self._sample_pool()
 
     def observe(self, index: int, objective: float | None, safety: float) -> None:
         self._current = index
@@ -123,26 +126,47 @@ class Pace(Policy):
         if self.problem.cap > self._highest_cap:
             self._highest_cap = self.problem.cap
             self._phase.reopen()
-        pool = self._whole_space or self._sample_pool()
-        current = pool.indices.searchsorted(self._current)
-        peak = self._slots.forecast(pool, self._peaks.belief())
-        leaps = np.maximum(peak.means - peak.means[current], 0)
-        margin, per_leap = self._margin(), 0.0 if self._job_is_known else _MARGIN_PER_LEAP
-        chance = peak.chance_above(math.log(self.problem.cap), margin**2 + (per_leap * leaps) ** 2)
-        self._safe_set = pool.indices[chance <= _MAX_CHANCE]
-        self.expects_safety = bool(len(self._safe_set))
+        if not self._whole_space:
+            self._pool = self._sample_pool()
+        at_peak, margin = self._peaks.belief(), self._margin()
+        over_current = self._objective.belief().through(self._slots.use(self._current), 0)
+        pool = self._shortlist(at_peak, over_current, margin)
+        peak, leaps, chance = self._outlook(pool, at_peak, margin)
+        self.expects_safety = bool(chance.min() <= _MAX_CHANCE)
         if not self.expects_safety:
             return self.problem.space.floor
 
-        score = self._hoped_gain(pool, peak, leaps) - self._cost(pool, peak, chance, margin)
-        score[current] += _STICKINESS
+        score = self._hoped_gain(self._slots.forecast(pool, over_current), peak, leaps)
+        score -= self._cost(pool, peak, chance, margin)
+        score[pool.indices.searchsorted(self._current)] += _STICKINESS
         may_try = chance <= _MAX_CHANCE + self._phase.daring * _ADDED_CHANCE_OF_PROBES
         return int(pool.indices[np.where(may_try, score, -math.inf).argmax()])
 
-    def _hoped_gain(self, pool: Pool, peak: Forecast, leaps: Singles) -> Singles:
+    def _shortlist(self, at_peak: Belief, over_current: Belief, margin: float) -> Pool:
+        """The settings worth a full forecast, which costs far more than a mean."""
+        pool = self._pool
+        excesses = pool.means(at_peak.mean[QUIRKS:]) - math.log(self.problem.cap)
+        gains = pool.means(over_current.mean[QUIRKS:])
+        # Staying put, or the best clearly safe retreat, beats whatever is far slower.
+        retreat = np.where(excesses < -_SURELY_SAFE - 3 * margin, gains, -math.inf).max()
+        least_gain = min(retreat, 0) - _SURELY_SLOWER * (1 + 2 * self._phase.optimism)
+        chosen = (gains > least_gain) & (excesses < self._phase.daring)
+        chosen[pool.indices.searchsorted(self._slots.settings)] = True
+        chosen[pool.indices.searchsorted(self.problem.space.floor)] = True
+        return pool.only(chosen.nonzero()[0])
+
+    def _outlook(
+        self, pool: Pool, at_peak: Belief, margin: float
+    ) -> tuple[Forecast, Singles, Singles]:
+        """Each setting's peak, its rise over the current one's, and its chance of a violation."""
+        peak = self._slots.forecast(pool, at_peak)
+        leaps = np.maximum(peak.means - peak.means[pool.indices.searchsorted(self._current)], 0)
+        per_leap = 0.0 if self._job_is_known else _MARGIN_PER_LEAP
+        added_variance = margin**2 + (per_leap * leaps) ** 2
+        return peak, leaps, peak.chance_above(math.log(self.problem.cap), added_variance)
+
+    def _hoped_gain(self, gain: Forecast, peak: Forecast, leaps: Singles) -> Singles:
         """Each setting's objective over the current one's, with a bonus for what it would teach."""
-        row = self._slots.use(self._current)
-        gain = self._slots.forecast(pool, self._objective.belief().through(row, 0))
         # Every untried setting has a quirk, so exploring for those would never end.
         doubt = gain.variances - 2 * QUIRK_DEVIATION**2
         if self._phase.is_probing:
@@ -163,7 +187,10 @@ class Pace(Policy):
         return np.asarray(price * paid)
 
     def safe_set(self) -> Indices | None:
-        return self._safe_set
+        if not self._readings_awake:
+            return None
+        *_, chance = self._outlook(self._pool, self._peaks.belief(), self._margin())
+        return self._pool.indices[chance <= _MAX_CHANCE]
 
     def memory(self) -> dict[str, Any]:
         if not self._readings_awake:
@@ -206,7 +233,7 @@ class Pace(Policy):
     def _sample_pool(self) -> Pool:
         problem = self.problem
         indices = sample_around(problem.space, self._current, self._slots.settings, problem.rng)
-        return Pool(self._features, indices)
+        return Pool(indices, self._features.of(indices))
 
     def _margin(self) -> float:
         if self._job_is_known:

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from wattpace.tuner.pace.features import Belief, Features
-from wattpace.tuner.space import Indices, Space
+from wattpace.tuner.pace.features import Belief
+from wattpace.tuner.space import Floats, Indices, Space
 
 MAX_WHOLE_SPACE = 2048
 _NEARBY, _NEAREST, _ANYWHERE, _SEARCHED = 800, 100, 100, 4000
@@ -34,23 +34,27 @@ def chance_above(z: NDArray[Precision]) -> NDArray[Precision]:
 
 
 class Pool:
-    """Settings in ascending order, with their features laid out for fast forecasts."""
+    """Settings in ascending order, with their features, each a row."""
 
-    def __init__(self, features: Features, indices: Indices) -> None:
-        self.indices = indices
-        batches = -(-len(indices) * features.size**2 // _PRODUCT_SIZE)
-        padded = np.resize(indices, (batches, -(-len(indices) // batches)))
-        rows = features.of(padded.ravel()).reshape(*padded.shape, features.size)
-        self._batches = np.ascontiguousarray(rows.mT, dtype=np.float32)
+    def __init__(self, indices: Indices, rows: Floats | Singles) -> None:
+        self.indices, self._rows = indices, np.asarray(rows, dtype=np.float32)
+
+    def only(self, positions: Indices) -> "Pool":
+        """The pool of the settings at these positions."""
+        return Pool(self.indices.take(positions), self._rows.take(positions, axis=0))
+
+    def means(self, weights: Floats) -> Singles:
+        """Features · weights at each setting."""
+        return self._rows @ weights.astype(np.float32)
 
     def forecast(self, belief: Belief) -> Forecast:
         """The distribution of features · weights at each setting."""
-        means = belief.mean.astype(np.float32) @ self._batches
-        spreads = belief.covariance.astype(np.float32) @ self._batches
-        variances = np.einsum("bfs,bfs->bs", spreads, self._batches)
-        count = len(self.indices)
+        covariance, spreads = belief.covariance.astype(np.float32), np.empty_like(self._rows)
+        step = _PRODUCT_SIZE // covariance.size + 1
+        for at in range(0, len(spreads), step):
+            np.matmul(self._rows[at : at + step], covariance, out=spreads[at : at + step])
         # Rounding can leave a variance of zero just below it.
-        return Forecast(means.ravel()[:count], np.abs(variances.ravel()[:count]))
+        return Forecast(self.means(belief.mean), np.abs(np.einsum("sf,sf->s", spreads, self._rows)))
 
 
 def sample_around(space: Space, centre: int, keep: Indices, rng: np.random.Generator) -> Indices:

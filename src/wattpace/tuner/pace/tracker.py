@@ -12,7 +12,6 @@ Shapes: L lags of the meter, tried side by side; S entries of state, [quirks, we
 of interval.
 """
 
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,12 +55,12 @@ class Tracker:
     def __init__(self, prior: Belief, lags: Sequence[Lag] = ((0, 0.0),)) -> None:
         self._delays = np.array([delay for delay, _ in lags])
         self._smoothings = np.array([[smoothing] for _, smoothing in lags])
-        self._rows: deque[Floats] = deque(maxlen=int(self._delays.max()) + 1)
         self._log_odds = np.where(np.arange(len(lags)) == 0, 0.0, _LOG_ODDS_OF_LAG)
         self._shares = np.tile(_USUAL_SHARES, (len(lags), 1))
         self._chances = self._shares
         self._readings = 0
         size = QUIRKS + len(prior.mean)
+        self._rows = np.zeros((self._delays.max() + 1, size))  # the latest first
         self._covariances = np.zeros((len(lags), size, size))
         self.means = np.zeros((len(lags), size))
         self.metered_rows = np.zeros((len(lags), size))
@@ -88,7 +87,7 @@ class Tracker:
         lags, size = self.means.shape
         steps = np.zeros((len(_STEP), size))  # each kind's added variance, (K, S)
         steps[:, _LEVEL] = _STEP**2
-        if self._rows and (row != self._rows[0]).any():
+        if self._readings and (row != self._rows[0]).any():
             steps[:, :QUIRKS] = _CLIFF[:, None] ** 2 * row[:QUIRKS]
         rows = self._meter(row)
         gains = (self._covariances @ rows[:, :, None]).mT + steps * rows[:, None]  # (L, K, S)
@@ -118,10 +117,11 @@ class Tracker:
             self.lag = int(self._log_odds.argmax())
 
     def _meter(self, row: Floats) -> Floats:
-        before = self.metered_rows if self._rows else row
-        self._rows.appendleft(row)
-        delayed = np.array(self._rows)[np.minimum(self._delays, len(self._rows) - 1)]
-        rows: Floats = delayed + self._smoothings * (before - delayed)
+        if not self._readings:
+            self._rows[:] = self.metered_rows[:] = row
+        self._rows[1:], self._rows[0] = self._rows[:-1], row
+        delayed = self._rows.take(self._delays, axis=0)
+        rows: Floats = delayed + self._smoothings * (self.metered_rows - delayed)
         self.metered_rows = rows
         return rows
 
