@@ -76,6 +76,14 @@ def test_one_answer_to_the_knobs_is_enough_to_leave_a_low_start():
     assert drive(tuner, lambda quota: (quota, 20 + 100 * quota), 10).safeties[-1] > 65
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_settles_just_below_a_cliff(seed):
+    tuner = Tuner({"a": range(1, 21)}, cap=60)
+    history = drive(tuner, lambda a: (a, 30 + a + 50 * (a > 12)), 400, seed=seed)
+    assert (history.safeties >= 60).sum() <= 4
+    assert history.objectives[-100:].mean() >= 10
+
+
 @pytest.mark.parametrize("delay", [1, 3])
 def test_learns_through_a_lagging_meter(delay):
     history = drive(Tuner(SERVER, cap=80), server, 250, delay=delay)

@@ -9,7 +9,7 @@ from wattpace.tuner.pace.tracker import QUIRKS
 from wattpace.tuner.space import Floats
 
 _BLOCK_READINGS = 20
-_BLOCKS_KEPT = 6
+_BLOCKS_KEPT = 7
 _CHANGE = 0.1
 _SHORTEST_PHASE, _LONGEST_PHASE = 60, 3600  # readings
 _KEENEST_AT_READING = 90
@@ -26,17 +26,23 @@ class ChangeDetector:
 
     def __init__(self) -> None:
         self._block: list[Floats] = []
-        self._earlier: deque[Floats] = deque(maxlen=_BLOCKS_KEPT)
+        self._blocks: deque[Floats] = deque(maxlen=_BLOCKS_KEPT)
 
     def has_changed(self, row: Floats, value: float, state: Floats) -> bool:
         """Take the log of a reading. `state` is the tracker's estimate for a row's entries."""
         self._block.append(np.append(row[QUIRKS:], value))
         if len(self._block) < _BLOCK_READINGS:
             return False
-        latest, self._block = np.mean(self._block, axis=0), []
-        shifts = [(latest - block) @ np.append(-state[QUIRKS:], 1) for block in self._earlier]
-        self._earlier.append(latest)
-        return bool(shifts and (min(shifts) > _CHANGE or max(shifts) < -_CHANGE))
+        self._blocks.append(np.array(self._block))
+        self._block = []
+        blocks = np.array(self._blocks)
+        effects = blocks[:, :, :-1] @ state[QUIRKS:]
+        # Medians, so that one spike or one try beyond a cliff is no change of phase.
+        heights = np.median(blocks[:, :, -1] - effects, axis=1)
+        shifts = heights[-1] - heights[:-1]
+        # The effect of a change of setting is only estimated, so it widens the tolerance.
+        tolerances = _CHANGE + np.abs(effects[-1].mean() - effects[:-1].mean(axis=1)) / 2
+        return bool(len(shifts) and ((shifts > tolerances).all() or (shifts < -tolerances).all()))
 
 
 class Phase:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wattpace.errors import InputError
+from wattpace.tuner.pace.cliffs import Cliffs
 from wattpace.tuner.pace.features import Belief, Features
 from wattpace.tuner.pace.peaks import Peaks
 from wattpace.tuner.pace.phases import ChangeDetector, Phase
@@ -33,6 +34,7 @@ _PRICE_SHARE_FOR_KNOWN_JOB = 0.1
 _PRICE_SHARE_AFTER_WRONG_MEMORY = 1.5  # such a job varies from run to run
 _MAX_CHANCE, _ADDED_CHANCE_OF_PROBES = 0.2, 0.5
 _DOUBT_OF_START = 0.1
+_PRICE_OF_A_CLIFF = 1000.0  # finite, so that something is chosen even if all is beyond one
 _STICKINESS = 0.015
 _SURELY_SAFE, _SURELY_SLOWER = 0.1, 0.05
 _METER_LAGS = ((0, 0.0), (1, 0.0), (2, 0.0), (3, 0.0), (0, 0.5), (0, 0.8))
@@ -74,7 +76,7 @@ class Pace(Policy):
         self._slots = Slots(self._features, self._free_slot)
         start = self._features.of_one(problem.start)
         self._unseen = UnseenPhase(self._priors, start, math.log(problem.cap))
-        self._phase = Phase()
+        self._phase, self._cliffs = Phase(), Cliffs(problem.space)
         self._safety_change, self._objective_change = ChangeDetector(), ChangeDetector()
         self._scale, self._opening = ObjectiveScale(), Opening()
         self._recall = Recall(problem.memory, self._features.size) if problem.memory else None
@@ -90,6 +92,10 @@ class Pace(Policy):
         self._pool = self._whole_space or self._sample_pool()
 
     def observe(self, index: int, objective: float | None, safety: float) -> None:
+        broke_cap = safety >= self.problem.cap
+        self._cliffs.observe(index, safety, broke_cap and self._is_step_up(index))
+        # A violation just after a move may be the move's doing, not a returning phase's.
+        job_broke_cap = broke_cap and index == self._current
         self._current = index
         row = self._slots.use(index)
         features = row[QUIRKS:]
@@ -105,7 +111,7 @@ class Pace(Policy):
 
         self._readings_awake += 1
         self._safety.update(row, log_safety)
-        rise = self._peaks.add(log_safety, broke_cap=safety >= self.problem.cap)
+        rise = self._peaks.add(log_safety, job_broke_cap)
         self._rise = max(self._rise / 2, min(rise, _MARGIN_AFTER_WAKING))
         changed = self._safety_change.has_changed(row, log_safety, self._safety.belief().mean)
         if log_objective is not None:
@@ -113,7 +119,9 @@ class Pace(Policy):
             state = self._objective.belief().mean
             changed |= self._objective_change.has_changed(row, log_objective, state)
         if self._phase.ends(changed):
-            self._recall = None
+            self._recall, self._cliffs = None, Cliffs(self.problem.space)
+            for slot in range(QUIRKS):
+                self._peaks.free_slot(slot)
             for tracker, prior, share in (
                 (self._safety, self._priors.safety, _NEW_PHASE_SAFETY),
                 (self._objective, self._priors.objective, _NEW_PHASE_OBJECTIVE),
@@ -140,6 +148,7 @@ class Pace(Policy):
         score -= self._cost(pool, peak, chance, margin)
         score[pool.indices.searchsorted(self._current)] += _STICKINESS
         may_try = chance <= _MAX_CHANCE + self._phase.daring * _ADDED_CHANCE_OF_PROBES
+        score[self._cliffs.lie_beyond(pool.indices, self.problem.cap)] -= _PRICE_OF_A_CLIFF
         return int(pool.indices[np.where(may_try, score, -math.inf).argmax()])
 
     def _shortlist(self, at_peak: Belief, over_current: Belief, margin: float) -> Pool:
@@ -207,6 +216,12 @@ class Pace(Policy):
         """The start is known to be safe only under the cap that it was given with."""
         problem = self.problem
         return problem.start if problem.cap >= self._first_cap else problem.space.floor
+
+    def _is_step_up(self, index: int) -> bool:
+        """Whether this reading, if the meter is prompt, is the first at a bolder setting."""
+        before, after = self._features.of(np.array([self._current, index]))
+        is_bolder = self._priors.safety.mean @ (after - before) > 0
+        return bool(is_bolder and not self._safety.lag and index not in self._slots.settings)
 
     def _free_slot(self, slot: int) -> None:
         for holder in (self._peaks, self._safety, self._objective):
