@@ -40,7 +40,7 @@ def timed(command: list[str], folder: str) -> tuple[float, dict[str, int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="one that has pyspark")
-    parser.add_argument("--rounds", type=int, default=40, help="the job's size: a few s each")
+    parser.add_argument("--rounds", type=int, default=50, help="the job's size: a few s each")
     parser.add_argument("--cap", default="130W", help="the model peaks at 120W")
     parser.add_argument("--policy", help="default: the default policy")
     arguments = parser.parse_args()
