@@ -54,7 +54,8 @@ def test_a_run_page_says_that_its_watts_are_estimated(wattpace, tmp_path, visit)
 def test_a_rack_page_shows_queues_where_there_are_any(wattpace, tmp_path, visit):
     wattpace("rack", "simulate", "--workload=Q1", "--servers=40", "--epochs=5", "--out", "out")
     wattpace("report", "out")
-    assert "Queues" in visit(tmp_path / "out" / "report.html")[0]
+    text, _ = visit(tmp_path / "out" / "report.html")
+    assert all(words in text for words in ("Queues", "Gain against safety", "rota"))
 
 
 def test_a_folder_without_results_is_refused(wattpace):

@@ -1,11 +1,12 @@
 """`wattpace demo`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from wattpace.cli.output import print_json, print_table, progress
+from wattpace.cli.rack_simulate import save_rack
 from wattpace.cli.replay import print_comparison
 from wattpace.files.results import ResultsFolder
 from wattpace.rack import Scenario, simulate
@@ -16,8 +17,6 @@ from wattpace.report import write_report
 from wattpace.tuner import DEFAULT_POLICY
 
 _SERVER_POLICIES = (DEFAULT_POLICY, "scope", "static", "oracle")
-_RACK_POLICIES = ("priced", "dyprog", "rota", "greedy")
-_RACK_FIGURES = ("policy", "gain", "utility", "sprint_fraction", "emergency_rate", "sigma")
 
 
 def demo(
@@ -32,15 +31,11 @@ def demo(
         server = compare(cases, _SERVER_POLICIES, progress=report)
     server.save(ResultsFolder.create(out / "server"))
 
-    summaries: list[dict[str, Any]] = []
+    rack_folder = ResultsFolder.create(out / "rack")
     with progress("A simulated rack") as report:
-        for policy in _RACK_POLICIES:
-            report(len(summaries), len(_RACK_POLICIES))
-            scenario = Scenario.model_validate({"tenants": [{"workload": "M4"}], "policy": policy})
-            summaries.append(simulate(scenario).summary())
-    ResultsFolder.create(out / "rack").write_summary("rack", summaries[0])
-    rack = [{name: summary[name] for name in _RACK_FIGURES} for summary in summaries]
-    folder.write_table("rack_policies", rack)
+        scenario = Scenario.model_validate({"tenants": [{"workload": "M4"}]})
+        save_rack(rack_folder, simulate(scenario, progress=report))
+    rack = rack_folder.read_table("policies")
 
     summary = {"server": server.summary()["results"], "rack": rack}
     folder.write_summary("demo", summary)

@@ -12,6 +12,7 @@ from wattpace.files.memory import available_memory_bytes
 from wattpace.files.results import ResultsFolder
 from wattpace.files.scenario import read_scenario, read_workload
 from wattpace.rack import Result, Scenario, Tenants, simulate
+from wattpace.rack.comparison import beside_baselines
 from wattpace.rack.scenario import Emergencies, PolicyName
 
 _DEFAULT_WORKLOAD = "M4"
@@ -47,7 +48,9 @@ def rack_simulate(
     tune: Annotated[
         int, Parameter(help="First tune pacs's learning rates with this many Optuna trials.")
     ] = 0,
-    out: Annotated[Path | None, Parameter(help="A results folder to write.")] = None,
+    out: Annotated[
+        Path | None, Parameter(help="A results folder to write, with three baselines beside.")
+    ] = None,
     json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
 ) -> None:
     """Simulate tenants who share a breaker."""
@@ -70,13 +73,20 @@ def rack_simulate(
         result = simulate(rack, progress=report, memory_bytes=memory_bytes)
     summary = result.summary()
     if folder:
-        folder.write_summary("rack", summary)
-        folder.write_table("epochs", summary["epochs"])
-        folder.write_table("tenants", summary["tenants"])
+        save_rack(folder, result)
     if json:
         print_json(summary)
     else:
         _print(result, summary, tuned=bool(tune))
+
+
+def save_rack(folder: ResultsFolder, result: Result) -> None:
+    """Write a rack's results, with the baselines that its report compares it with."""
+    summary = result.summary()
+    folder.write_summary("rack", summary)
+    for name in ("epochs", "tenants"):
+        folder.write_table(name, summary[name])
+    folder.write_table("policies", beside_baselines(result))
 
 
 def _given(**flags: Any) -> dict[str, Any]:

@@ -114,6 +114,7 @@ def _draw_panel(axes: Axes, chart: Chart, rows: list[Row], names: list[str]) -> 
         longest = max(groups.values(), key=len)
         limit = _thinned(_column(longest, chart.x), _column(longest, chart.limit))
         (handles["cap"],) = axes.plot(*limit, "--", color="#b00020", lw=1.2, drawstyle="steps-pre")
+    if chart.limit or chart.chart == "steps":
         axes.set_ylim(bottom=0, top=axes.get_ylim()[1] * 1.05)
     if categories:
         is_crowded = len(categories) * max(map(len, categories)) > (30 if chart.panel else 80)

@@ -45,8 +45,9 @@ def _run(folder: ResultsFolder, summary: Summary) -> list[Section]:
                 timeline,
                 title="Progress",
                 y="work_per_s",
-                y_label=f"{source['unit']} a second",
-                caption=f"From {source['source']}." + " This is a fallback." * source["fallback"],
+                y_label="work a second",
+                caption=f"From {source['source']}, in {source['unit']}."
+                + " This is a fallback." * source["fallback"],
             ),
             Table(
                 "The first intervals over the cap",
@@ -113,6 +114,11 @@ def _replay(folder: ResultsFolder, summary: Summary) -> list[Section]:
 def _rack(folder: ResultsFolder, summary: Summary) -> list[Section]:
     epochs, privacy = summary["epochs"], summary["privacy"]
 
+    policies = [
+        row | {"emergency_pct": 100 * row["emergency_rate"]}
+        for row in folder.read_table("policies")
+    ]
+
     def over_epochs(title: str, names: list[str], label: str) -> Chart:
         rows = [
             {"epoch": epoch["epoch"], title: name.replace("_", " "), "value": epoch[name]}
@@ -136,6 +142,21 @@ def _rack(folder: ResultsFolder, summary: Summary) -> list[Section]:
             "noise on the fraction": number(summary["sigma"]),
         },
         blocks=[
+            Table(
+                "Beside the baselines",
+                policies,
+                {name: name for name in ("policy", "gain", "utility")}
+                | {"emergency_pct": "% of rounds with an emergency"},
+                "dyprog is the PACS thesis's equilibrium, rota takes turns, and greedy never waits.",
+            ),
+            Chart(
+                "Gain against safety",
+                policies,
+                "scatter",
+                *("emergency_pct", "gain", "% of rounds with an emergency", "gain"),
+                caption="Up and to the left is better.",
+                series="policy",
+            ),
             over_epochs("Gain, and utility after charges", ["gain", "utility"], "a round"),
             over_epochs(
                 "Sprints and emergencies",
@@ -158,18 +179,10 @@ def _rack(folder: ResultsFolder, summary: Summary) -> list[Section]:
 
 
 def _demo(folder: ResultsFolder, summary: Summary) -> list[Section]:
-    (server,) = sections(ResultsFolder(folder.path / "server"))
-    (rack,) = sections(ResultsFolder(folder.path / "rack"))
-    policies = [row | {"emergency_pct": 100 * row["emergency_rate"]} for row in summary["rack"]]
-    frontier = Chart(
-        "Gain against safety",
-        policies,
-        "scatter",
-        *("emergency_pct", "gain", "% of rounds with an emergency", "gain"),
-        caption="Up and to the left is better. dyprog is the PACS thesis's equilibrium.",
-        series="policy",
-    )
-    return [server, replace(rack, blocks=[frontier, *rack.blocks])]
+    return [
+        *sections(ResultsFolder(folder.path / "server")),
+        *sections(ResultsFolder(folder.path / "rack")),
+    ]
 
 
 def _study(folder: ResultsFolder, summary: Summary) -> list[Section]:
