@@ -147,7 +147,7 @@ def _rack(folder: ResultsFolder, summary: Summary) -> list[Section]:
                 policies,
                 {name: name for name in ("policy", "gain", "utility")}
                 | {"emergency_pct": "% of rounds with an emergency"},
-                "dyprog is the PACS thesis's equilibrium, rota takes turns, and greedy never waits.",
+                "dyprog is the PACS thesis's equilibrium, rota takes turns, greedy never waits.",
             ),
             Chart(
                 "Gain against safety",
