@@ -20,3 +20,11 @@ def test_output_that_cannot_be_written_gives_a_message_and_a_failure(wattpace):
             "doctor", "--json", capture_output=False, stdout=full, stderr=subprocess.PIPE
         )
     assert (done.returncode, done.stderr) == (1, "wattpace: [Errno 28] No space left on device\n")
+
+
+def test_run_keeps_the_jobs_status_when_its_summary_cannot_be_written(wattpace):
+    sensor = ["--sensor=model", "--idle=20W", "--peak=120W", "--state-dir=state"]
+    with Path("/dev/full").open("w") as full:
+        job = ["--", "sh", "-c", "exit 7"]
+        done = wattpace("run", "--cap=500W", *sensor, *job, capture_output=False, stderr=full)
+    assert done.returncode == 7

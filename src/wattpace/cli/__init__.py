@@ -75,8 +75,13 @@ def main() -> None:
         # A reader that has gone, as after `| head`, needs no message. A full disk does.
         if not isinstance(error, BrokenPipeError):
             print(f"wattpace: {error}", file=sys.stderr)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would fail to flush again at exit
         status = EXIT_FAILED
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            # Python would try again on its way out, and replace the status with its own 120.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)
