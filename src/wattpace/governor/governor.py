@@ -125,7 +125,6 @@ class Governor:
             wide_s=wide_s,
         )
         for step in govern(server, self.tuner):
-            server.apply(self.tuner.ask())  # the loop does not see a cap that changed mid-reading
             self._learn_other_draw(step.reading.watts)
             self._protect()
             self._report(step.fault)

@@ -21,7 +21,7 @@ class Server(Protocol):
     """What the loop needs of a machine that is running a job."""
 
     def apply(self, setting: Setting) -> None:
-        """Put the knobs at this setting."""
+        """Put the knobs at this setting, which may be the one that they are at."""
 
     def measure(self) -> Reading | None:
         """Let one interval pass and measure it. None once the job has ended."""
@@ -54,8 +54,8 @@ def govern(server: Server, tuner: Tuner) -> Iterator[Step]:
             fault = error
         setting = tuner.ask()
         decision_s = time.perf_counter() - started_s
-        if setting != ran:
-            server.apply(setting)
+        # Even if unchanged: a cap changed in mid-reading may have moved the server since.
+        server.apply(setting)
         cap_w = tuner.cap
         yield Step(ran, reading, cap_w, decision_s, fault)
         if tuner.cap != cap_w:
