@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from wattpace.cli.output import print_json, print_table, progress
 from wattpace.errors import InputError
 from wattpace.files.results import ResultsFolder
+from wattpace.replay.baselines import clock_knobs
 from wattpace.replay.comparison import compare
 from wattpace.replay.models import load_traces
 from wattpace.replay.protocol import STARTS_OF_EACH_KIND, THESIS_CAPS, protocol_cases
@@ -69,7 +70,7 @@ def replay(
     policies = [name.strip() for names in policy or [DEFAULT_POLICY] for name in names.split(",")]
     loaded = load_traces(traces)
     if "all" in policies:
-        has_clocks = all(any(knob.endswith("hz") for knob in t.space.knobs) for t in loaded)
+        has_clocks = all(any(clock_knobs(trace.space)) for trace in loaded)
         policies = [name for name in REPLAY_POLICIES if name != "rapl" or has_clocks]
     cases = protocol_cases(loaded, cap or THESIS_CAPS, starts, seed)
     options = {"risk": risk, "gamma": gamma, "interval": interval, "model": model}

@@ -6,7 +6,7 @@ import numpy as np
 
 from wattpace.errors import InputError
 from wattpace.replay.trace import Trace
-from wattpace.tuner import Policy, Problem
+from wattpace.tuner import Policy, Problem, Space
 from wattpace.tuner.regressors import GaussianProcess
 from wattpace.tuner.space import Floats, Indices
 from wattpace.tuner.thesis import IntervalPolicy
@@ -66,6 +66,11 @@ def _offline_predictions(trace: Trace, sample_share: float) -> tuple[Floats, Flo
     return peaks_w, times_s
 
 
+def clock_knobs(space: Space) -> list[bool]:
+    """Which knobs are frequencies. The model of RAPL needs at least one."""
+    return [name.endswith("hz") for name in space.knobs]
+
+
 class ModelledRapl(Policy):
     """All CPUs on, with only the frequencies under feedback. Real RAPL reacts in milliseconds."""
 
@@ -75,7 +80,7 @@ class ModelledRapl(Policy):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         space = problem.space
-        is_clock = np.array([name.endswith("hz") for name in space.knobs])
+        is_clock = np.array(clock_knobs(space))
         if not is_clock.any():
             raise InputError("the rapl model needs a frequency knob, such as cpu_ghz")
         heights = space.levels / np.maximum(np.array(space.shape) - 1, 1)
