@@ -37,14 +37,15 @@ def demo(
         save_rack(rack_folder, simulate(scenario, progress=report))
     rack = rack_folder.read_table("policies")
 
-    summary = {"server": server.summary()["results"], "rack": rack}
+    server_summary = server.summary()
+    summary = {"server": server_summary["results"], "rack": rack}
     folder.write_summary("demo", summary)
     page = write_report(out)
     if json:
         print_json(summary | {"report": str(page)})
         return
     print("A two-socket server runs twelve jobs, each under a cap, from safe starts.")
-    print_comparison(server.summary())
+    print_comparison(server_summary)
     print_table(
         "\nSimulated: 1,000 tenants share a breaker. dyprog is the PACS thesis's equilibrium.",
         ["policy", "gain", "emergencies"],

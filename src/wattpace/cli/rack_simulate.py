@@ -71,22 +71,21 @@ def rack_simulate(
         rack = rack.replace(learning=learning)
     with progress("Simulating") as report:
         result = simulate(rack, progress=report, memory_bytes=memory_bytes)
-    summary = result.summary()
-    if folder:
-        save_rack(folder, result)
+    summary = save_rack(folder, result) if folder else result.summary()
     if json:
         print_json(summary)
     else:
         _print(result, summary, tuned=bool(tune))
 
 
-def save_rack(folder: ResultsFolder, result: Result) -> None:
-    """Write a rack's results, with the baselines that its report compares it with."""
+def save_rack(folder: ResultsFolder, result: Result) -> dict[str, Any]:
+    """Write a rack's results, with the baselines for its report, and return the summary."""
     summary = result.summary()
     folder.write_summary("rack", summary)
     for name in ("epochs", "tenants"):
         folder.write_table(name, summary[name])
     folder.write_table("policies", beside_baselines(result))
+    return summary
 
 
 def _given(**flags: Any) -> dict[str, Any]:

@@ -83,8 +83,10 @@ class Recall:
         excess = log_safety - self.at_peak.mean @ features
         doubt = math.sqrt(abs(features @ self.at_peak.covariance @ features))
         self.is_refuted = bool(excess > _OVER_PEAK + doubt)
+        if self.is_confirmed or not len(self._log_work):
+            return
         log_work, objectives, safeties = opening.curve(self.objective, self.at_peak)
-        if self.is_confirmed or len(log_work) < _READINGS_TO_JUDGE or not len(self._log_work):
+        if len(log_work) < _READINGS_TO_JUDGE:
             return
         gaps = objectives - np.interp(log_work, self._log_work, self._objectives)
         gaps = gaps[log_work <= self._log_work[-1]]
