@@ -14,7 +14,7 @@ from statistics import fmean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.operate.services import BusyServer, Service, true_totals_w
-from wattpace.service.transport.tokens import new_token
+from wattpace.transport.tokens import new_token
 
 NODES = 4
 NODE = ["node", "--machine", "--worst-case=110W", "--restore-after=5s", "--listen=127.0.0.1:0"]

@@ -25,8 +25,8 @@ from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.server import run_coordinator
 from wattpace.service.demo import forked
-from wattpace.service.transport.client import Client, ServiceError
-from wattpace.service.transport.serving import Listener
+from wattpace.transport.client import Client, ServiceError
+from wattpace.transport.serving import Listener
 
 ROUNDS_PER_EPOCH = 2
 

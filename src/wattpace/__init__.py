@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from wattpace.machine.reported import progress
+    from wattpace.machine.progress.reported import progress
     from wattpace.tuner import Tuner
 
 __all__ = ["Tuner", "progress"]
-_HOMES = {"Tuner": "wattpace.tuner", "progress": "wattpace.machine.reported"}
+_HOMES = {"Tuner": "wattpace.tuner", "progress": "wattpace.machine.progress.reported"}
 
 
 def __getattr__(name: str) -> object:

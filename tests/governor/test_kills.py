@@ -6,8 +6,8 @@ import time
 import pytest
 
 from tests.governor.runs import eventually
-from wattpace.machine.guard import claim
 from wattpace.machine.processes import Process
+from wattpace.machine.restore.guard import claim
 
 COUNTS_INTERRUPTS = "trap 'echo interrupted' INT; echo ready; until read line; do :; done"
 

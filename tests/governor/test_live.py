@@ -9,9 +9,9 @@ import pytest
 
 from wattpace.governor.governor import Governor, TunerOptions
 from wattpace.machine import sysfs
-from wattpace.machine.controls import take_controls
 from wattpace.machine.grant import Grant
-from wattpace.machine.progress import ProgressMeter
+from wattpace.machine.knobs.controls import take_controls
+from wattpace.machine.progress.meter import ProgressMeter
 from wattpace.machine.sensors.base import Sample, Sensor
 from wattpace.tuner import Policy, Status
 

@@ -7,8 +7,8 @@ import pytest
 
 from wattpace.errors import InputError, MachineError
 from wattpace.machine import gpu
-from wattpace.machine.controls import take_controls
 from wattpace.machine.grant import Grant
+from wattpace.machine.knobs.controls import take_controls
 from wattpace.machine.sensors.choice import SensorOptions, open_sensor
 from wattpace.machine.topology import Topology
 

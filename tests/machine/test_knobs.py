@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 
 from tests.machine.emulator import Server, put
 from wattpace.errors import MachineError
-from wattpace.machine import frequency, sysfs
-from wattpace.machine.backstop import Backstop
+from wattpace.machine import sysfs
 from wattpace.machine.cgroup import Cgroup
-from wattpace.machine.controls import take_controls
 from wattpace.machine.grant import Grant
-from wattpace.machine.placement import chosen_cpus, placement_knobs
+from wattpace.machine.knobs import frequency
+from wattpace.machine.knobs.backstop import Backstop
+from wattpace.machine.knobs.controls import take_controls
+from wattpace.machine.knobs.placement import chosen_cpus, placement_knobs
 from wattpace.machine.sensors.base import Sample
 from wattpace.machine.sensors.counters import RaplSensor
 from wattpace.machine.topology import Topology

@@ -7,10 +7,10 @@ import pytest
 
 from tests.machine.emulator import put
 from wattpace.errors import MachineError
-from wattpace.machine.perf import Event, PerfCounter, instruction_events
 from wattpace.machine.processes import ProcessTree
-from wattpace.machine.progress import ProgressMeter
-from wattpace.machine.reported import Reports
+from wattpace.machine.progress.meter import ProgressMeter
+from wattpace.machine.progress.perf import Event, PerfCounter, instruction_events
+from wattpace.machine.progress.reported import Reports
 
 TASK_CLOCK = Event(1, 1)  # a software event, which virtual machines have too
 BURN = (

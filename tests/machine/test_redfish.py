@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from wattpace.errors import InputError, MachineError
-from wattpace.machine.redfish import RedfishClient, watts_in
 from wattpace.machine.sensors.choice import first_reading
+from wattpace.machine.sensors.redfish import RedfishClient, watts_in
 
 CHASSIS = "/redfish/v1/Chassis"
 LOGIN = "Basic " + base64.b64encode(b"reader:s3cret").decode()

@@ -5,8 +5,8 @@ import pytest
 
 from wattpace.errors import InputError
 from wattpace.files.state import StateFolder
-from wattpace.machine.journal import Journal
-from wattpace.machine.restore import restore_dead_runs
+from wattpace.machine.restore.journal import Journal
+from wattpace.machine.restore.undo import restore_dead_runs
 
 NOBODY = 65534
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files to another user")

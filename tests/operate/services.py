@@ -12,8 +12,8 @@ from pathlib import Path
 from tests.governor.runs import eventually
 from tests.machine.emulator import DRAM_W, HOST_CPUS, Server
 from wattpace.files.state import StateFolder
-from wattpace.governor.monitor import running_governors
-from wattpace.machine.restore import release_holds, restore_dead_runs
+from wattpace.machine.restore.undo import release_holds, restore_dead_runs
+from wattpace.operate.monitor import running_governors
 
 MODEL = ["--sensor", "model", "--idle", "20W", "--peak", "120W"]
 

@@ -8,8 +8,8 @@ import pytest
 
 from tests.governor.runs import eventually
 from tests.operate.services import BusyServer, true_totals_w
-from wattpace.service.transport.client import Client, ServiceError
-from wattpace.service.transport.tokens import new_token
+from wattpace.transport.client import Client, ServiceError
+from wattpace.transport.tokens import new_token
 
 WORST_W = 110
 TOKEN = new_token()

@@ -10,13 +10,13 @@ from tests.governor.runs import eventually
 from tests.machine.emulator import HOST_CPUS
 from tests.operate.services import MODEL, BusyServer
 from wattpace.errors import InputError
-from wattpace.governor.attach import Target, attach
-from wattpace.governor.hardware import Hardware
 from wattpace.governor.live import LiveServer
 from wattpace.governor.schedule import Schedule
-from wattpace.machine.bounds import Bounds, parse_bounds
+from wattpace.machine.knobs.bounds import Bounds, parse_bounds
 from wattpace.machine.running import RunningCgroup, group_path
 from wattpace.machine.sensors.choice import SensorOptions
+from wattpace.operate.attach import Target, attach
+from wattpace.operate.hardware import Hardware
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_work_from_before_governing_is_not_counted_in_the_first_interval(burner,
 
 
 def test_a_quota_that_its_manager_lifts_is_noticed(burner, tmp_path, monkeypatch):
-    monkeypatch.setattr("wattpace.governor.attach._RETAKE_AFTER_S", 0)
+    monkeypatch.setattr("wattpace.operate.attach._RETAKE_AFTER_S", 0)
     sensor, path = SensorOptions(["model"], 20, 120), group_path(str(burner.folder))
     target = Target(path, Hardware(sensor, ["cpu_quota"], root=tmp_path, state_dir=tmp_path))
     with attach(target, print) as attached:

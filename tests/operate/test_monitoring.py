@@ -18,8 +18,8 @@ from tests.governor.runs import eventually
 from tests.machine.test_progress import TASK_CLOCK
 from tests.operate.services import MODEL, BusyServer
 from wattpace.errors import MachineError
-from wattpace.machine.perf import Everything, PerfCounter
-from wattpace.service.transport.client import Client, ServiceError
+from wattpace.machine.progress.perf import Everything, PerfCounter
+from wattpace.transport.client import Client, ServiceError
 
 METRICS = ["--metrics=127.0.0.1:0", "--metrics-token-file=token"]
 SCRAPE = """

@@ -10,11 +10,11 @@ from tests.operate.services import MODEL
 from wattpace.errors import InputError, MachineError
 from wattpace.files.recording import Recording
 from wattpace.governor.live import Tick
-from wattpace.governor.profile import by_second
-from wattpace.governor.profile_plan import profile_order, seconds_left
 from wattpace.machine import sysfs
 from wattpace.machine.processes import Process
 from wattpace.machine.sensors.counters import ModelSensor
+from wattpace.operate.profile import by_second
+from wattpace.operate.profile_plan import profile_order, seconds_left
 from wattpace.replay.trace import read_trace
 
 KNOBS = {"cpu_ghz": [1.0, 2.0, 3.0, 4.0], "smt": [0, 1], "cores": [1, 2, 4, 8]}

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from wattpace.cli.rack_gains import rack_gains
+from wattpace.cli.rack.gains import rack_gains
 from wattpace.errors import InputError
 from wattpace.files.gains import RECORDED
 from wattpace.files.spark import read_tasks_per_second, sprint_gains, zstd

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from wattpace.cli.rack_simulate import rack_simulate
+from wattpace.cli.rack.simulate import rack_simulate
 from wattpace.errors import InputError
 from wattpace.files.gains import RECORDED
 from wattpace.files.results import ResultsFolder

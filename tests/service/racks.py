@@ -11,8 +11,8 @@ from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.members import Server, add_tenants, issue_token
 from wattpace.service.coordinator.routes import rack_app
 from wattpace.service.coordinator.service import Coordinator
-from wattpace.service.transport.client import Client
-from wattpace.service.transport.serving import Listener
+from wattpace.transport.client import Client
+from wattpace.transport.serving import Listener
 
 NOMINAL_W, SPRINT_W = 100.0, 200.0
 

@@ -13,19 +13,19 @@ import pytest
 
 from tests.service.racks import make_rack, play, stepped
 from tests.service.serving import self_signed, wait_for
-from wattpace.cli.rack_add import rack_add
-from wattpace.cli.rack_emergency import rack_emergency
-from wattpace.cli.rack_noise import rack_noise
-from wattpace.cli.rack_revoke import rack_revoke
-from wattpace.cli.rack_statements import rack_statements
-from wattpace.cli.rack_tenants import rack_tenants
-from wattpace.cli.rack_token import rack_token
+from wattpace.cli.rack.add import rack_add
+from wattpace.cli.rack.emergency import rack_emergency
+from wattpace.cli.rack.noise import rack_noise
+from wattpace.cli.rack.revoke import rack_revoke
+from wattpace.cli.rack.statements import rack_statements
+from wattpace.cli.rack.tenants import rack_tenants
+from wattpace.cli.rack.token import rack_token
 from wattpace.errors import InputError
 from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.members import Server, add_tenants
 from wattpace.service.coordinator.rack import Rack
-from wattpace.service.transport.client import Client
+from wattpace.transport.client import Client
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "service"
 
@@ -157,7 +157,7 @@ def test_revoking_a_providers_token_as_a_tenants_names_the_flag(tmp_path):
 
 
 def test_the_providers_side_never_loads_numba():
-    modules = "wattpace.cli.rack_add, wattpace.cli.rack_noise, wattpace.service.coordinator.server"
+    modules = "wattpace.cli.rack.add, wattpace.cli.rack.noise, wattpace.service.coordinator.server"
     code = f"import sys, {modules}; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 

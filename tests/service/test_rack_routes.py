@@ -19,13 +19,13 @@ from selenium.webdriver.common.by import By
 from tests.browser import browser  # noqa: F401
 from tests.service.racks import billed, draws, make_rack, stepped
 from tests.service.serving import wait_for
-from wattpace.machine.redfish import RedfishClient
+from wattpace.machine.sensors.redfish import RedfishClient
 from wattpace.service.announcements import STREAM_PATH
 from wattpace.service.coordinator import budget
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.members import Server, add_tenants, issue_token, revoke
 from wattpace.service.coordinator.outlets import poll_outlets
-from wattpace.service.transport.client import Client, ServiceError
+from wattpace.transport.client import Client, ServiceError
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 

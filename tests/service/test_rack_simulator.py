@@ -15,7 +15,7 @@ from wattpace.service.agent.config import AgentConfig
 from wattpace.service.agent.decider import Decider
 from wattpace.service.coordinator import budget
 from wattpace.service.coordinator.ledger import open_ledger
-from wattpace.service.transport.client import Client
+from wattpace.transport.client import Client
 
 SERVERS, ROUNDS, EPOCHS = 200, 20, 16
 SCENARIO = Scenario(

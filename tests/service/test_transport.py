@@ -7,11 +7,11 @@ from pydantic import BaseModel
 
 from tests.service.serving import self_signed, served
 from wattpace.errors import InputError
-from wattpace.service.transport import serving
-from wattpace.service.transport.app import Caller, caller, new_app, read_body
-from wattpace.service.transport.client import Client, ServiceError
-from wattpace.service.transport.serving import Listener
-from wattpace.service.transport.tokens import digest, new_token, read_token
+from wattpace.transport import serving
+from wattpace.transport.app import Caller, caller, new_app, read_body
+from wattpace.transport.client import Client, ServiceError
+from wattpace.transport.serving import Listener
+from wattpace.transport.tokens import digest, new_token, read_token
 
 OWNER, GUEST, SLOW = new_token(), new_token(), new_token()
 

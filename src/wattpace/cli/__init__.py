@@ -11,35 +11,39 @@ EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 
-# A command named "rack simulate" is the function `rack_simulate` in `rack_simulate.py`.
+_GROUPS = {
+    "rack": "Simulate or operate a rack whose tenants sprint.",
+    "study": "Reproduce a thesis's evaluation, with our default in it.",
+}
+# By module. Its function has the command's words for a name, as `run` and `rack_simulate` do.
 _COMMANDS = {
     "demo": "Try a server and a rack on built-in models, and write a report.",
-    "run": "Govern a real job under a power cap.",
-    "doctor": "Show what this machine offers, and the remedy for what it lacks.",
-    "restore": "Put back the knobs that a dead run left changed.",
-    "jobs": "List or forget the jobs that `run` remembers.",
-    "daemon": "Govern a running cgroup or the whole machine.",
-    "node": "Offer this machine to a cluster's governor.",
-    "cluster": "Hold several nodes under one cap.",
-    "cap": "Show or change the cap of a running governor.",
-    "watch": "Show each running governor's watts, setting and progress.",
-    "profile": "Record a job at each setting, as a trace for replay.",
+    "server.run": "Govern a real job under a power cap.",
+    "server.doctor": "Show what this machine offers, and the remedy for what it lacks.",
+    "server.restore": "Put back the knobs that a dead run left changed.",
+    "server.jobs": "List or forget the jobs that `run` remembers.",
+    "server.daemon": "Govern a running cgroup or the whole machine.",
+    "circuit.node": "Offer this machine to a cluster's governor.",
+    "circuit.cluster": "Hold several nodes under one cap.",
+    "server.cap": "Show or change the cap of a running governor.",
+    "server.watch": "Show each running governor's watts, setting and progress.",
+    "server.profile": "Record a job at each setting, as a trace for replay.",
     "replay": "Run policies on recorded or modelled servers.",
-    "rack simulate": "Simulate tenants who share a breaker.",
-    "rack gains": "Turn two Spark event logs into a gain file.",
-    "rack demo": "Run a real coordinator and agents on loopback, with modelled servers.",
-    "rack coordinator": "Run the provider's service for a live rack.",
-    "rack agent": "Run a tenant's agent for one server.",
-    "rack add": "Add a tenant, and print its token.",
-    "rack revoke": "Revoke a tenant, or one of the provider's tokens.",
-    "rack tenants": "List the tenants and their balances.",
-    "rack token": "Print a new token for a meter, a viewer or a tenant.",
-    "rack statements": "Export what tenants owe.",
-    "rack emergency": "Stop all sprints until recovery ends.",
-    "rack noise": "Show what a privacy budget costs in noise.",
-    "rack account": "Show a tenant its own charges and the privacy spent.",
-    "study scope": "Run the SCOPE thesis's evaluation, and judge its claims.",
-    "study pacs": "Run the PACS thesis's evaluation, and judge its claims.",
+    "rack.simulate": "Simulate tenants who share a breaker.",
+    "rack.gains": "Turn two Spark event logs into a gain file.",
+    "rack.demo": "Run a real coordinator and agents on loopback, with modelled servers.",
+    "rack.coordinator": "Run the provider's service for a live rack.",
+    "rack.agent": "Run a tenant's agent for one server.",
+    "rack.add": "Add a tenant, and print its token.",
+    "rack.revoke": "Revoke a tenant, or one of the provider's tokens.",
+    "rack.tenants": "List the tenants and their balances.",
+    "rack.token": "Print a new token for a meter, a viewer or a tenant.",
+    "rack.statements": "Export what tenants owe.",
+    "rack.emergency": "Stop all sprints until recovery ends.",
+    "rack.noise": "Show what a privacy budget costs in noise.",
+    "rack.account": "Show a tenant its own charges and the privacy spent.",
+    "study.scope": "Run the SCOPE thesis's evaluation, and judge its claims.",
+    "study.pacs": "Run the PACS thesis's evaluation, and judge its claims.",
     "report": "Write the HTML page for a results folder.",
 }
 
@@ -53,13 +57,12 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    app.command(App(name="rack", help="Simulate or operate a rack whose tenants sprint."))
-    app.command(App(name="study", help="Reproduce a thesis's evaluation, with our default in it."))
-    for words, summary in _COMMANDS.items():
-        *group, name = words.split()
-        function = words.replace(" ", "_").replace("-", "_")
-        parent = app[group[0]] if group else app
-        parent.command(f"wattpace.cli.{function}:{function}", name=name, help=summary)
+    for group, summary in _GROUPS.items():
+        app.command(App(name=group, help=summary))
+    for module, summary in _COMMANDS.items():
+        folder, _, name = module.rpartition(".")
+        parent, function = (app[folder], f"{folder}_{name}") if folder in _GROUPS else (app, name)
+        parent.command(f"wattpace.cli.{module}:{function}", name=name, help=summary)
     return app
 
 

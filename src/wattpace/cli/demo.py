@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from wattpace.cli.output import print_json, print_table, progress
-from wattpace.cli.rack_simulate import save_rack
+from wattpace.cli.rack.simulate import save_rack
 from wattpace.cli.replay import print_comparison
 from wattpace.files.results import ResultsFolder
 from wattpace.rack import Scenario, simulate

@@ -1,1 +1,1 @@
-"""The loop (read, tell, ask, apply) and the life of the job that it governs."""
+"""The loop that holds a cap, and the cap itself."""

@@ -9,7 +9,7 @@ from typing import Any
 from wattpace.errors import MachineError
 from wattpace.governor.live import Knobs, LiveServer, Progress, Tick
 from wattpace.governor.loop import govern
-from wattpace.machine.journal import Notify
+from wattpace.machine.restore.journal import Notify
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import first_reading
 from wattpace.tuner import Status, Tuner

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from wattpace.governor.loop import Reading
-from wattpace.machine.backstop import Backstop
-from wattpace.machine.controls import Values
-from wattpace.machine.progress import Work
+from wattpace.machine.knobs.backstop import Backstop
+from wattpace.machine.knobs.controls import Values
+from wattpace.machine.progress.meter import Work
 from wattpace.machine.sensors.base import Sensor
 from wattpace.tuner import Setting
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wattpace.machine import sysfs
-from wattpace.machine.knob import Writes
+from wattpace.machine.knobs.knob import Writes
 from wattpace.machine.processes import read_ids
 
 NAME_PREFIX = "wattpace-"

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from wattpace.errors import InputError, MachineError, needs_extra
-from wattpace.machine.knob import Knob, Writes, spread
+from wattpace.machine.knobs.knob import Knob, Writes, spread
 
 PREFIX = "nvml:"
 GPU_KNOBS = ("gpu_watts", "gpu_mhz", "gpu_memory_mhz")

@@ -10,7 +10,7 @@ from wattpace.errors import InputError, MachineError
 from wattpace.machine import sysfs
 from wattpace.machine.cgroup import Cgroup, deepest_first, is_v2, mounts
 from wattpace.machine.grant import Grant
-from wattpace.machine.knob import Writes
+from wattpace.machine.knobs.knob import Writes
 from wattpace.machine.processes import ProcessTree, read_ids
 from wattpace.machine.topology import Topology
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from wattpace.errors import WattpaceError
-from wattpace.machine import frequency, gpu, sysfs
-from wattpace.machine.backstop import find_limits
+from wattpace.machine import gpu, sysfs
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
-from wattpace.machine.perf import PerfCounter, instruction_events
-from wattpace.machine.placement import placement_knobs, quota_shares
+from wattpace.machine.knobs import frequency
+from wattpace.machine.knobs.backstop import find_limits
+from wattpace.machine.knobs.placement import placement_knobs, quota_shares
+from wattpace.machine.progress.perf import PerfCounter, instruction_events
 from wattpace.machine.rapl import Zone, read_zones
 from wattpace.machine.sensors import hwmon
 from wattpace.machine.sensors.choice import SensorOptions, open_sensor

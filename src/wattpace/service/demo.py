@@ -26,8 +26,8 @@ from wattpace.service.coordinator.budget import noise_maker
 from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.server import run_coordinator
-from wattpace.service.transport.client import Client, ServiceError
-from wattpace.service.transport.serving import Listener
+from wattpace.transport.client import Client, ServiceError
+from wattpace.transport.serving import Listener
 
 MOST_AGENTS = 200
 NOMINAL_W, SPRINT_W = 60.0, 110.0

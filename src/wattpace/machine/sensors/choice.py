@@ -88,7 +88,9 @@ def _open_one(spec: str, options: SensorOptions, grant: Grant) -> Sensor:
         gpus.name = spec
         return gpus
     if kind == "redfish" and detail:
-        from wattpace.machine.redfish import RedfishClient  # its HTTP library is slow to import
+        from wattpace.machine.sensors.redfish import (
+            RedfishClient,  # its HTTP library is slow to import
+        )
 
         client = RedfishClient.from_environment(detail, options.environment)
         return client.sensor(options.interval_s, options.lag_s)

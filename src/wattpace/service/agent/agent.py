@@ -21,7 +21,7 @@ from wattpace.service.agent.decider import Decider, warm_up
 from wattpace.service.agent.signals import Signal, open_signal
 from wattpace.service.agent.switches import Switch, open_switch
 from wattpace.service.announcements import STREAM_PATH, Announcement, Round, Seat
-from wattpace.service.transport.client import Client, ServiceError
+from wattpace.transport.client import Client, ServiceError
 
 _ANNOUNCEMENT = TypeAdapter(Announcement)
 _REFUSALS_FOR_GOOD = (401, 403, 404)

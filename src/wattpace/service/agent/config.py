@@ -8,8 +8,8 @@ from pydantic import model_validator
 from wattpace.errors import InputError
 from wattpace.rack.checked import Positive
 from wattpace.service.settings import Seconds, Settings, Watts
-from wattpace.service.transport.client import Client
-from wattpace.service.transport.tokens import read_token
+from wattpace.transport.client import Client
+from wattpace.transport.tokens import read_token
 
 
 class AgentConfig(Settings):

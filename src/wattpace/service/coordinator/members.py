@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from wattpace.errors import InputError
 from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import Ledger, Row
-from wattpace.service.transport.tokens import digest, new_token
+from wattpace.transport.tokens import digest, new_token
 
 Role = Literal["provider", "viewer", "tenant"]
 _LONGEST_NAME = 100

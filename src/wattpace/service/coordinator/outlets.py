@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from wattpace.errors import MachineError, WattpaceError
-from wattpace.machine.redfish import RedfishClient
+from wattpace.machine.sensors.redfish import RedfishClient
 from wattpace.service.coordinator.rack import Rack
 
 _THREADS = 64

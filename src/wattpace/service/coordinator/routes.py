@@ -13,7 +13,7 @@ from wattpace.service.announcements import STREAM_PATH
 from wattpace.service.coordinator import accounts, status
 from wattpace.service.coordinator.config import Duration
 from wattpace.service.coordinator.service import Coordinator
-from wattpace.service.transport.app import caller, new_app, read_body, token_digest
+from wattpace.transport.app import caller, new_app, read_body, token_digest
 
 _MOST_BODY_BYTES = 2**21
 _MOST_EPOCHS = 500

@@ -11,7 +11,7 @@ from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.routes import rack_app
 from wattpace.service.coordinator.service import Coordinator
-from wattpace.service.transport.serving import Listener
+from wattpace.transport.serving import Listener
 
 
 def run_coordinator(

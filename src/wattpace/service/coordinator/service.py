@@ -10,7 +10,7 @@ from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import Ledger
 from wattpace.service.coordinator.outlets import poll_outlets
 from wattpace.service.coordinator.rack import Rack
-from wattpace.service.transport.app import Caller
+from wattpace.transport.app import Caller
 
 _LOOK_EVERY_S = 0.1  # for what the provider's commands have written
 _REQUESTS_PER_S = {"provider": 1000.0, "viewer": 10.0}

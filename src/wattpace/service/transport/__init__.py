@@ -1,4 +1,1 @@
-"""HTTP with tokens and limits.
-
-`tokens` and `client` work in the base install. `app` and `serving` need the `service` extra.
-"""
+"""The public names for a meter's program, as in `examples/service/meter.py`."""

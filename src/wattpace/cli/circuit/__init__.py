@@ -1,0 +1,1 @@
+"""The commands that hold several servers under one cap."""

@@ -1,0 +1,1 @@
+"""The commands that govern, inspect or profile one server."""

@@ -1,0 +1,240 @@
+"""Options that `run`, `daemon`, `node`, `cluster` and `profile` share.
+
+Nothing here imports numpy until it is called, so that `use_one_thread` can come first.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter, validators
+
+from wattpace.cli.server.machine_options import Root
+from wattpace.errors import InputError, needs_extra
+from wattpace.machine.knobs.bounds import UNBOUNDED, Bounds, parse_bounds
+from wattpace.machine.progress.meter import Choice
+from wattpace.units import parse_seconds, parse_watts
+
+if TYPE_CHECKING:
+    from wattpace.governor.governor import TunerOptions
+    from wattpace.operate.attach import Target
+    from wattpace.operate.daemon import DaemonOptions
+    from wattpace.operate.hardware import Hardware
+    from wattpace.operate.monitor import Watcher
+
+_INTERVALS_S = (0.1, 60.0)
+_SENSOR_HELP = (
+    "rapl, hwmon, nvml, redfish:URL, command:PROGRAM or model. Join several with + to add them "
+    "up. Default: the best real one."
+)
+_KNOBS_HELP = (
+    "The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz and cpu_quota, and for "
+    "a job that wattpace starts also smt, sockets and cores. gpu_watts, gpu_mhz and "
+    "gpu_memory_mhz are turned only if named."
+)
+Floor = Annotated[
+    str | None, Parameter(help="The lowest values allowed, as in cpu_ghz=1.2,cpu_quota=0.25.")
+]
+Ceiling = Annotated[str | None, Parameter(help="The highest values allowed, in the same form.")]
+
+
+def use_one_thread() -> None:
+    """numpy would otherwise start a thread on every CPU. A job's environment is not touched."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def bounds_of(floor: str | None, ceiling: str | None, *, keeps_usable: bool) -> Bounds:
+    """What `--floor` and `--ceiling` say."""
+    return Bounds(parse_bounds(floor, "--floor"), parse_bounds(ceiling, "--ceiling"), keeps_usable)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class MachineFlags:
+    """What is measured and turned.
+
+    Args:
+        idle: For --sensor model, the machine's watts when idle.
+        peak: For --sensor model, its watts with every CPU busy.
+        sensor_lag: How long a hwmon, Redfish or command meter takes to show a change in full.
+        progress: The measure of work. auto: the job's own count, else instructions, else CPU time.
+        exclusive: The job owns the machine, so frequencies and RAPL limits may be written.
+    """
+
+    sensor: Annotated[list[str] | None, Parameter(json_list=False, help=_SENSOR_HELP)] = None
+    idle: str | None = None
+    peak: str | None = None
+    sensor_lag: str | None = None
+    progress: Choice = "auto"
+    knobs: Annotated[str | None, Parameter(help=_KNOBS_HELP)] = None
+    exclusive: bool = False
+    root: Root = Path("/")
+
+    def chosen(
+        self, state_dir: Path | None, interval_s: float = 1.0, bounds: Bounds = UNBOUNDED
+    ) -> "Hardware":
+        """Checked, and with the environment that this process was given."""
+        from wattpace.job.process import inherited_environment
+        from wattpace.machine.sensors.choice import SensorOptions
+        from wattpace.machine.sysfs import checked_root
+        from wattpace.operate.hardware import Hardware
+
+        idle, peak, lag = self.idle, self.peak, self.sensor_lag
+        sensor = SensorOptions(
+            specs=self.sensor or (),
+            idle_w=None if idle is None else parse_watts(idle, "--idle", zero_allowed=True),
+            peak_w=None if peak is None else parse_watts(peak, "--peak"),
+            lag_s=parse_seconds(lag, "--sensor-lag", zero_allowed=True) if lag else None,
+            interval_s=interval_s,
+            environment=inherited_environment(),
+        )
+        knobs, root = (self.knobs or "").replace(",", " ").split(), checked_root(self.root)
+        return Hardware(sensor, knobs, bounds, self.progress, root, self.exclusive, state_dir)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class TuningFlags:
+    """How the setting is chosen.
+
+    Args:
+        policy: In place of the default: scope, scope-no, stageopt, bo, static, or for run rapl.
+        risk: Above 1 the default policy is faster and breaks the cap more, below 1 the reverse.
+        interval: The time between readings.
+        seed: The seed for the policy's random choices.
+    """
+
+    policy: str | None = None
+    risk: float | None = None
+    interval: str = "1s"
+    seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0
+
+    @property
+    def interval_s(self) -> float:
+        """The interval, checked."""
+        interval_s = parse_seconds(self.interval, "--interval")
+        if not _INTERVALS_S[0] <= interval_s <= _INTERVALS_S[1]:
+            raise InputError(f"--interval is {self.interval!r}: give one from 100ms to 60s")
+        return interval_s
+
+    def tuner_options(self) -> "TunerOptions":
+        """What is passed on to the tuner."""
+        from wattpace.governor.governor import TunerOptions
+
+        return TunerOptions(self.policy, self.seed, extra={"risk": self.risk})
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ViewFlags:
+    """How it is watched.
+
+    Args:
+        live: Keep a status line on the terminal's bottom row, below the job's output.
+        metrics: Serve Prometheus metrics at this HOST:PORT. Beyond loopback it needs TLS.
+        metrics_token_file: Holds the token that Prometheus must send. Made if it is missing.
+        metrics_certificate: A PEM certificate, to serve the metrics with TLS.
+        metrics_key: Its PEM key.
+    """
+
+    live: bool = False
+    metrics: str | None = None
+    metrics_token_file: Path | None = None
+    metrics_certificate: Path | None = None
+    metrics_key: Path | None = None
+
+    @contextmanager
+    def watchers(self) -> Iterator[list["Watcher"]]:
+        """The views that were asked for, open."""
+        token_file, tls = self.metrics_token_file, (self.metrics_certificate, self.metrics_key)
+        if bool(self.metrics) != bool(token_file) or (any(tls) and not self.metrics):
+            raise InputError(
+                "metrics need both an address and a token: give --metrics 127.0.0.1:9750 and "
+                "--metrics-token-file FILE, which is made if it is missing"
+            )
+        watchers: list[Watcher] = []
+        with ExitStack() as stack:
+            if self.live:
+                from wattpace.cli.server.live_view import StatusLine
+
+                watchers.append(stack.enter_context(closing(StatusLine())))
+            if self.metrics and token_file:
+                with needs_extra("service"):
+                    from wattpace.operate.metrics import MetricsServer
+
+                server = MetricsServer(self.metrics, token_file, *tls)
+                watchers.append(stack.enter_context(closing(server)))
+            yield watchers
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class TargetFlags:
+    """Which running work is governed.
+
+    Args:
+        cgroup: A cgroup's folder, or its path as in /proc/PID/cgroup: /system.slice/app.service.
+        machine: Govern the whole machine, through frequencies and RAPL limits.
+    """
+
+    cgroup: str | None = None
+    machine: bool = False
+    floor: Floor = None
+    ceiling: Ceiling = None
+
+    def target(self, flags: MachineFlags, interval_s: float, state_dir: Path | None) -> "Target":
+        """All that attaching to it takes."""
+        from wattpace.machine.running import group_path
+        from wattpace.operate.attach import Target
+
+        if self.machine == (self.cgroup is not None):
+            raise InputError("say what to govern: give either --cgroup PATH or --machine")
+        if flags.progress == "reported":
+            raise InputError("--progress is 'reported', which only a job started by `run` can be")
+        cgroup = None if self.cgroup is None else group_path(self.cgroup)
+        bounds = bounds_of(self.floor, self.ceiling, keeps_usable=True)
+        return Target(cgroup, flags.chosen(state_dir, interval_s, bounds))
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class CapFlags:
+    """A cap that changes while it is held.
+
+    Args:
+        cap: The watts to stay below, such as 80W.
+        schedule: In its place, caps by local time of day, as in 08:00=60W,20:00=120W.
+        name: What `wattpace cap` and the metrics call it, and what it is taken up by.
+        control: Make the socket that changes the cap here, for `rack agent` or another user.
+    """
+
+    cap: str | None = None
+    schedule: str | None = None
+    name: str = "default"
+    control: Path | None = None
+
+    def daemon_options(
+        self, tuning: TuningFlags, watchers: list["Watcher"], state_dir: Path | None
+    ) -> "DaemonOptions":
+        """All that a long-lived governor takes."""
+        from wattpace.governor.schedule import Schedule
+        from wattpace.operate.daemon import DaemonOptions
+
+        if self.cap is not None and self.schedule is None:
+            schedule = Schedule.constant(parse_watts(self.cap, "--cap"))
+        elif self.schedule is not None and self.cap is None:
+            schedule = Schedule.parse(self.schedule)
+        else:
+            raise InputError("give either a cap such as --cap 80W, or a --schedule")
+        tuner, interval_s = tuning.tuner_options(), tuning.interval_s
+        tuner.check()
+        return DaemonOptions(
+            schedule, tuner, interval_s, self.name, self.control, state_dir, watchers
+        )
+
+
+NO_MACHINE, NO_TUNING, NO_VIEW = MachineFlags(), TuningFlags(), ViewFlags()
+NO_TARGET, NO_CAP = TargetFlags(), CapFlags()

@@ -1,0 +1,108 @@
+"""`wattpace run`."""
+
+import math
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from wattpace.cli.server.governing_options import (
+    NO_MACHINE,
+    NO_TUNING,
+    NO_VIEW,
+    MachineFlags,
+    TuningFlags,
+    ViewFlags,
+    use_one_thread,
+)
+from wattpace.cli.server.machine_options import StateDir
+from wattpace.errors import InputError
+from wattpace.units import parse_watts
+
+
+def run(
+    *command: str,
+    cap: str | None = None,
+    observe: bool = False,
+    tuning: TuningFlags = NO_TUNING,
+    hardware: MachineFlags = NO_MACHINE,
+    view: ViewFlags = NO_VIEW,
+    name: str | None = None,
+    no_memory: bool = False,
+    plain_env: bool = False,
+    control: Path | None = None,
+    out: Path | None = None,
+    state_dir: StateDir = None,
+) -> int:
+    """Govern a real job under a power cap, as in: wattpace run --cap 80W -- make -j
+
+    Args:
+        command: The job, after --. It keeps its input, output, signals and exit status.
+        cap: The watts to stay below, such as 80W.
+        observe: Only measure, and write no knob. A cap is then optional, and only counted against.
+        name: What to remember the job as. Default: made from the command and the folder.
+        no_memory: Neither use nor keep what was learned about the job.
+        plain_env: Do not tell the JVM, OpenMP, Go and others how many CPUs there are.
+        control: Make a socket here through which `rack agent` and others change the cap.
+        out: The results folder. Default: wattpace-run-DATE-TIME-PID.
+    """
+    use_one_thread()
+    from wattpace.operate.run import RunOptions, run_job
+
+    if cap is None and not observe:
+        raise InputError("--cap is missing: give one such as --cap 80W, or only --observe")
+    if (observe and (tuning.policy or control)) or (
+        (observe or tuning.policy == "rapl") and (hardware.knobs or tuning.risk is not None)
+    ):
+        raise InputError("--observe and --policy rapl tune nothing: drop the options for tuning")
+    chosen = hardware.chosen(state_dir, tuning.interval_s)
+    with view.watchers() as watchers:
+        summary = run_job(
+            RunOptions(
+                command,
+                chosen,
+                cap_w=math.inf if cap is None else parse_watts(cap, "--cap"),
+                observe=observe,
+                tuner=tuning.tuner_options(),
+                out=out,
+                name=name,
+                remember=not no_memory,
+                widen=not plain_env,
+                control=control,
+                watchers=watchers,
+            )
+        )
+    return print_summary(summary)
+
+
+def print_summary(summary: Mapping[str, Any]) -> int:
+    """Tell how the run went, on standard error, and return its exit status."""
+    with suppress(OSError):
+        print(*_in_words(summary), sep="\n", file=sys.stderr, flush=True)
+    return int(summary["exit_status"])
+
+
+def _in_words(summary: Mapping[str, Any]) -> list[str]:
+    sensor, progress = summary["sensor"], summary["progress"]
+    label = " (estimated)" if sensor["estimated"] else ""
+    power = "no reading" if summary["duration_s"] >= summary["interval_s"] else "too short to tell"
+    if summary["peak_w"] is not None:
+        power = "mean {mean_w:.1f} W, peak {peak_w:.1f} W, {energy_j:,.0f} J".format_map(summary)
+        power += label
+        if summary["unmetered_s"] >= summary["interval_s"]:
+            power += ", with no reading for {unmetered_s:.0f} s".format_map(summary)
+    lines = {"power": power, "covers": sensor["covers"]}
+    if math.isfinite(summary["cap_w"]):
+        lines["cap"] = "{cap_w:g} W, broken for {over_cap_s:.0f} s".format_map(summary)
+        lines["cap"] += ", with a RAPL limit underneath" if summary["backstop"] else ""
+        if (unmet_s := summary["status_s"].get("cap_unmet", 0)) >= summary["interval_s"]:
+            lines["cap"] += f"; it could not be met for {unmet_s:.0f} s"
+    if setting := summary["last_setting"]:
+        lines["setting"] = " ".join(f"{knob}={value:g}" for knob, value in setting.items())
+    fallback = " (a fallback: it counts spinning as work)" if progress["fallback"] else ""
+    lines["progress"] = progress["source"] + fallback
+    if summary["folder"]:
+        lines["results"] = summary["folder"]
+    title = "wattpace: {name} ended with status {exit_status} after {duration_s:.1f} s"
+    return [title.format_map(summary), *(f"  {key:9}{text}" for key, text in lines.items())]

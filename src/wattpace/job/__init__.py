@@ -1,0 +1,1 @@
+"""Launching a process, its user and its signals."""

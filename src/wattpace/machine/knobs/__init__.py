@@ -1,0 +1,1 @@
+"""What can be turned. `controls` joins the knobs for one set of processes."""

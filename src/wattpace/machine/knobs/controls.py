@@ -1,0 +1,288 @@
+"""Every knob that may be turned for one set of processes, with the promise to turn it back."""
+
+import math
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
+from pathlib import Path
+
+from wattpace.errors import InputError, MachineError
+from wattpace.files.state import StateFolder
+from wattpace.machine import gpu
+from wattpace.machine.cgroup import Cgroup
+from wattpace.machine.grant import Grant
+from wattpace.machine.knobs import frequency
+from wattpace.machine.knobs.backstop import Backstop
+from wattpace.machine.knobs.bounds import UNBOUNDED, Bounds
+from wattpace.machine.knobs.knob import Knob, Writes
+from wattpace.machine.knobs.placement import (
+    PLACEMENT_KNOBS,
+    chosen_cpus,
+    placement_knobs,
+    quota_shares,
+)
+from wattpace.machine.processes import Process, ProcessSet, ProcessTree, pin
+from wattpace.machine.rapl import read_zones
+from wattpace.machine.restore.guard import Guard, claim
+from wattpace.machine.restore.journal import Hold, Journal, Notify
+from wattpace.machine.restore.undo import Restoration, restore, restore_dead_runs
+
+CPU_KNOBS = ("cpu_ghz", "uncore_ghz", *PLACEMENT_KNOBS, "cpu_quota")
+Values = Mapping[str, float]
+
+
+@contextmanager
+def take_controls(
+    grant: Grant,
+    state_dir: Path | None,
+    notify: Notify,
+    *,
+    names: Collection[str] = CPU_KNOBS,
+    gpus: Sequence[gpu.Gpu] = (),
+    backstop: bool = True,
+    cgroup: Cgroup | None = None,
+    bounds: Bounds = UNBOUNDED,
+    hold: Hold | None = None,
+) -> Iterator["Controls"]:
+    """Claim the knobs with these names, guard them, and restore them on the way out.
+
+    Without `cgroup`, one is made below this process's own where that is permitted.
+    """
+    with ExitStack() as stack:
+        folder = StateFolder.open(state_dir, "journal")
+        stack.callback(folder.close)
+        earlier = restore_dead_runs(folder, grant.root, notify)
+        if earlier.restored:
+            notify("put back the knobs that a dead run had left changed")
+        _report(earlier, notify)
+        wants_packages = backstop or {"cpu_ghz", "uncore_ghz"} & set(names)
+        packages, held = _claim(grant, gpus, stack, notify) if wants_packages or gpus else ([], [])
+        journal = Journal.begin(folder, grant.root, notify)
+        journal.found.hold = hold
+        lock = folder.lock(f"{journal.name}.lock")
+        assert lock is not None, "nobody else knows the name yet"
+        stack.callback(os.close, lock)
+        guard = Guard(journal, lock, held)
+        stack.callback(guard.dismiss)
+        stack.callback(_restore, journal)
+        shared = _package_knobs(grant, packages, names, notify)
+        shared += [gpu.gpu_knob(name, gpus) for name in gpu.GPU_KNOBS if name in names]
+        if cgroup is None and {*PLACEMENT_KNOBS, "cpu_quota"} & set(names):
+            cgroup = _make_cgroup(grant, journal)
+        limits = Backstop.if_writable(grant.root, packages, bounds) if backstop else None
+        cgroup = cgroup or Cgroup({})
+        controls = Controls(grant, journal, guard, names, shared, cgroup, limits, bounds)
+        stack.callback(controls.unpin)
+        yield controls
+
+
+def _claim(
+    grant: Grant, gpus: Sequence[gpu.Gpu], stack: ExitStack, notify: Notify
+) -> tuple[list[int], list[int]]:
+    """The packages whose one writer we now are, and the descriptors that hold all our claims."""
+    root = grant.root
+    has_knobs = (
+        frequency.cpufreq_policies(root) or frequency.uncore_folders(root) or read_zones(root)
+    )
+    if has_knobs and not grant.packages:
+        notify(
+            "frequency and RAPL limits are left alone, as the job has no whole package: "
+            "pass --exclusive if it owns the machine"
+        )
+    wanted: dict[str, int | None] = {one.uuid: None for one in gpus}
+    wanted |= {f"package {package}": package for package in grant.packages if has_knobs}
+    packages, locks = [], []
+    for name, package in wanted.items():
+        if holder := claim(name if package is None else f"{root} {name}"):
+            locks.append(stack.enter_context(holder).fileno())
+            packages += [] if package is None else [package]
+        elif package is None or grant.exclusive:
+            raise MachineError(f"another wattpace run is governing {name}: wait for it to end")
+        else:
+            notify(f"another wattpace run is governing {name}, so its knobs are left to that run")
+    return packages, locks
+
+
+def _package_knobs(
+    grant: Grant, packages: Sequence[int], names: Collection[str], notify: Notify
+) -> list[Knob]:
+    cpus = frozenset().union(*map(grant.machine.cpus_of, packages))
+    knobs = []
+    for knob in frequency.cpu_knob(grant.root, cpus), frequency.uncore_knob(grant.root, packages):
+        if knob and knob.name in names:
+            if all(os.access(target, os.W_OK) for target in knob.writes(knob.values[0])):
+                knobs.append(knob)
+            else:
+                notify(f"{knob.name} is left alone, as only root may write it: run under sudo")
+    return knobs
+
+
+def _make_cgroup(grant: Grant, journal: Journal) -> Cgroup:
+    planned = Cgroup.of_process().child(journal.name)
+    journal.found.cgroups = sorted({str(folder) for folder in planned.folders.values()})
+    journal.found.controllers = planned.controllers_to_undo()
+    journal.save()
+    return planned.make(grant.cpus)
+
+
+def _restore(journal: Journal) -> None:
+    if journal.found.hold:
+        with suppress(InputError):
+            journal.release()  # or, should this restore fail, the guard would hold on
+    outcome = Restoration()
+    restore(journal, outcome)
+    _report(outcome, journal.notify)
+
+
+def _report(outcome: Restoration, notify: Notify) -> None:
+    if outcome.left_alone:
+        notify(f"not put back, as another program changed it: {', '.join(outcome.left_alone[:3])}")
+    for failure in outcome.failed:
+        notify(f"could not put back {failure}. `wattpace restore` tries again")
+
+
+class Controls:
+    """Turns settings into writes. `take_controls` makes one."""
+
+    def __init__(
+        self,
+        grant: Grant,
+        journal: Journal,
+        guard: Guard,
+        names: Collection[str],
+        shared: Sequence[Knob],
+        cgroup: Cgroup,
+        backstop: Backstop | None,
+        bounds: Bounds,
+    ) -> None:
+        self.grant, self.cgroup, self.backstop, self.guard = grant, cgroup, backstop, guard
+        self._journal, self._shared, self._topology = journal, shared, grant.topology
+        self.knobs = {knob.name: knob.values for knob in shared}
+        self.knobs |= {k: v for k, v in placement_knobs(self._topology).items() if k in names}
+        self._places = bool(self.knobs.keys() & PLACEMENT_KNOBS)
+        if "cpu_quota" in names and "cpu" in cgroup.folders:
+            self.knobs["cpu_quota"] = quota_shares(len(self._topology.cpus) if self._places else 1)
+        self.knobs = bounds.narrow(self.knobs)
+        self.processes: ProcessSet = cgroup if cgroup.folders else ProcessTree(list)
+        self._uses_affinity = self._places and "cpuset" not in cgroup.folders
+        self._pinned: frozenset[int] | None = None
+        self._safe: tuple[Values, Writes] | None = None
+        journal.found.cpus = sorted(grant.cpus) if self._uses_affinity else []
+        journal.track(self._writes(self.floor) | self._limit_writes(self.floor, 1.0))
+
+    @property
+    def floor(self) -> dict[str, float]:
+        """Every knob at its safest."""
+        return {name: values[0] for name, values in self.knobs.items()}
+
+    @property
+    def has_lost_quota(self) -> bool:
+        """Whether the cgroup's quota has been changed by its manager, or cannot be written."""
+        targets = self.cgroup.quota_writes(None) if "cpu_quota" in self.knobs else ()
+        return not all(map(self._journal.stands, targets))
+
+    def require(self, names: Collection[str]) -> None:
+        """Refuse unless all the knobs that the user named can be turned."""
+        if lacking := [name for name in names if name not in self.knobs]:
+            raise MachineError(
+                f"--knobs names {lacking[0]}, which cannot be turned for this job: "
+                "leave it out, or see `wattpace doctor`"
+            )
+
+    def adopt(self, pid: int, tree: ProcessSet) -> None:
+        """Govern a new process. `tree` follows its descendants where no cgroup does."""
+        self._journal.found.job = Process.of(pid)
+        self._journal.save()
+        try:
+            self.cgroup.add(pid)
+        except OSError as error:
+            raise MachineError(
+                f"cannot move the job into its cgroup ({error.strerror}): run under sudo, or "
+                "under `systemd-run --user --scope -p Delegate=yes`"
+            ) from error
+        if "cpuacct" not in self.cgroup.folders:
+            self.processes = tree
+        self._pinned = None
+
+    def setting_within(self, cpu_allowance: float) -> dict[str, float]:
+        """The most CPU time inside an allowance, with every frequency at its lowest."""
+        names = [name for name in (*PLACEMENT_KNOBS, "cpu_quota") if name in self.knobs]
+        placements = [name for name in names if name != "cpu_quota"]
+        best, best_rank = self.floor, (0.0, 0)
+        for values in product(*(self.knobs[name] for name in placements)):
+            setting = self.floor | dict(zip(placements, values, strict=True))
+            count = len(chosen_cpus(self._topology, setting))
+            for share in self.knobs.get("cpu_quota", [1.0]):
+                rank = (round(count * share, 6), -count)
+                if rank[0] <= cpu_allowance and rank > best_rank:
+                    quota = {"cpu_quota": share} if "cpu_quota" in names else {}
+                    best, best_rank = setting | quota, rank
+        return best
+
+    def apply(self, setting: Values, *, wide: bool = False) -> None:
+        """Turn the knobs. `wide` gives the same CPU time on all CPUs, where a quota can."""
+        self._journal.write(self._writes(setting, wide and "cpu_quota" in self.knobs))
+        if self._uses_affinity:
+            cpus = self._cpus(setting, wide and "cpu_quota" in self.knobs)
+            if cpus != self._pinned:
+                pin(self.processes, cpus)
+                self._pinned = cpus
+
+    def limit(self, setting: Values, cap_w: float) -> bool:
+        """Set the backstop for this cap, and tell whether it is in force."""
+        writes = self._limit_writes(setting, cap_w)
+        self._journal.write(writes)
+        return bool(writes) and all(map(self._journal.is_working, writes))
+
+    def leave_safe(self, setting: Values, cap_w: float) -> None:
+        """Name the setting that the guard holds if this process is killed."""
+        safe = (dict(setting), self._limit_writes(setting, cap_w))
+        if safe != self._safe:
+            self._safe = safe
+            cpus = self._cpus(setting) if self._uses_affinity else ()
+            self._journal.set_safe(self._writes(setting) | safe[1], cpus)
+
+    def hold_safe(self) -> None:
+        """Go to the setting last named as safe."""
+        self._journal.write_safe(self.processes)
+
+    def check(self) -> None:
+        """Once an interval: look for knobs that moved, threads that strayed and a dead guard."""
+        self._journal.check_some()
+        if self._pinned and self._pinned != self.grant.cpus:
+            pin(self.processes, self._pinned, only_strays=True)
+        with suppress(OSError):
+            self.guard.revive()
+
+    def unpin(self) -> None:
+        """Give whatever outlives the job its own affinity back."""
+        if self._pinned:
+            pin(self.processes, self.grant.cpus)
+
+    def _cpus(self, setting: Values, wide: bool = False) -> frozenset[int]:
+        return self.grant.cpus if wide else chosen_cpus(self._topology, setting)
+
+    def _writes(self, setting: Values, wide: bool = False) -> Writes:
+        writes: Writes = {}
+        for knob in self._shared:
+            writes |= knob.writes(setting[knob.name])
+        cpus = self._cpus(setting, wide)
+        if "cpu_quota" in self.knobs:
+            whole_cpus: float = len(self._cpus(setting))
+            if not self._places:
+                # A container granted 2 CPUs of 64 would otherwise have no step that binds.
+                whole_cpus = min(whole_cpus, self.grant.quota_cpus)
+            time_cpus = setting["cpu_quota"] * whole_cpus
+            # cgroup v1 refuses a quota above the parent's, which applies anyway.
+            binds = time_cpus < min(len(cpus), self.grant.quota_cpus)
+            writes |= self.cgroup.quota_writes(time_cpus if binds else None)
+        if self._places and not self._uses_affinity:
+            writes |= self.cgroup.cpuset_writes(cpus)
+        return writes
+
+    def _limit_writes(self, setting: Values, cap_w: float) -> Writes:
+        if self.backstop is None or not math.isfinite(cap_w):
+            return {}
+        in_use = self._topology.within(self._cpus(setting)).packages
+        return self.backstop.writes(cap_w, in_use)

@@ -1,0 +1,1 @@
+"""How fast the work is going. Jobs import `reported`, so this file imports nothing."""

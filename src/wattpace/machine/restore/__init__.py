@@ -1,0 +1,1 @@
+"""Every write goes through `journal`. `undo` reverts it, and `guard` does so after a kill."""

@@ -1,0 +1,1 @@
+"""`run`, `daemon` and `profile`, and what they record and show."""

@@ -1,0 +1,140 @@
+"""Take the knobs of work that is already running, from a killed predecessor if there is one."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from wattpace.errors import MachineError
+from wattpace.files.state import StateFolder
+from wattpace.machine.cgroup import is_v2
+from wattpace.machine.grant import Grant
+from wattpace.machine.knobs.controls import Controls
+from wattpace.machine.knobs.placement import PLACEMENT_KNOBS
+from wattpace.machine.progress.meter import ProgressMeter
+from wattpace.machine.progress.perf import Everything
+from wattpace.machine.restore.guard import claim
+from wattpace.machine.restore.journal import Hold, Notify
+from wattpace.machine.restore.undo import release_holds, restore_dead_runs
+from wattpace.machine.running import RunningCgroup, WholeMachine, quota_folder
+from wattpace.machine.sensors.base import Sensor
+from wattpace.machine.sensors.choice import first_reading, open_sensor
+from wattpace.operate.hardware import Hardware
+
+_FREQUENCIES = ("cpu_ghz", "uncore_ghz")
+_RETAKE_AFTER_S = 5.0
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to attach to, and how."""
+
+    cgroup: str | None
+    """Its path. None is the whole machine."""
+    hardware: Hardware
+
+    def __str__(self) -> str:
+        return f"the cgroup {self.cgroup}" if self.cgroup else "the whole machine"
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether the cgroup does not exist just now."""
+        return self.cgroup is not None and quota_folder(self.cgroup) is None
+
+
+class Attachment:
+    """The knobs, the sensor and the progress of running work."""
+
+    def __init__(self, knobs: Controls, sensor: Sensor, progress: ProgressMeter) -> None:
+        self.knobs, self.sensor, self.progress = knobs, sensor, progress
+        self.nodes: Mapping[str, float | None] = {}
+        self._inode, self._attached_s = self._quota_inode(), time.monotonic()
+
+    def is_intact(self) -> bool:
+        """False once the cgroup has gone or been made anew, or its manager reset its quota."""
+        is_due = time.monotonic() > self._attached_s + _RETAKE_AFTER_S
+        return self._quota_inode() == self._inode and not (is_due and self.knobs.has_lost_quota)
+
+    def own_cap_w(self, cap_w: float) -> float:
+        """All of the cap is the tuner's."""
+        return cap_w
+
+    def counted_w(self, watts: float) -> float:
+        """Only what the sensor reads counts."""
+        return watts
+
+    def _quota_inode(self) -> int | None:
+        try:
+            return self.knobs.cgroup.folders["cpu"].stat().st_ino
+        except (KeyError, OSError):
+            return None
+
+
+@contextmanager
+def claimed(target: Target) -> Iterator[None]:
+    """Be the target's one governor, whatever the state folder."""
+    holder = claim(target.cgroup or f"{target.hardware.root} machine")
+    if holder is None:
+        raise MachineError(f"another wattpace daemon or node is governing {target}: stop it")
+    with holder:
+        yield
+
+
+@contextmanager
+def attach(
+    target: Target, notify: Notify, *, name: str = "", hold_s: float | None = None
+) -> Iterator[Attachment]:
+    """Claim the knobs, and restore them on the way out.
+
+    If this process is killed, its guard holds the safe setting for `hold_s`, or else until a
+    successor with the same target or name comes.
+    """
+    hardware, tags = target.hardware, [str(target), *filter(None, [name])]
+    # A missing cgroup or a dead meter must come out while a predecessor's guard holds the cap.
+    _, grant = _as_it_stands(target)
+    with closing(open_sensor(hardware.sensor, grant)) as sensor:
+        first_reading(sensor)
+    with closing(StateFolder.open(hardware.state_dir, "journal")) as folder:
+        release_holds(folder, hardware.root, tags)
+        restore_dead_runs(folder, hardware.root, notify)
+    cgroup, grant = _as_it_stands(target)
+    hold = Hold(tags, str(cgroup.folders["cpu"]) if cgroup else None, hold_s)
+    with ExitStack() as stack:
+        sensor = stack.enter_context(closing(open_sensor(hardware.sensor, grant)))
+        # Moving a service between CPUs would erase the affinities that it gave its threads.
+        usual = (*_FREQUENCIES, "cpu_quota") if cgroup else _FREQUENCIES
+        controls = stack.enter_context(
+            hardware.controls(
+                grant, notify, backstop=sensor.covers_cpus, usual=usual, cgroup=cgroup, hold=hold
+            )
+        )
+        if not controls.knobs:
+            raise MachineError(
+                f"{target} has no knob that can be turned (`wattpace doctor` says why): "
+                "name a group with --cgroup, whose CPU quota can be"
+            )
+        controls.leave_safe(controls.floor, math.inf)
+        meter = stack.enter_context(closing(_meter(target, cgroup, grant)))
+        yield Attachment(controls, sensor, meter)
+
+
+def _as_it_stands(target: Target) -> tuple[RunningCgroup | None, Grant]:
+    cgroup = RunningCgroup.open(target.cgroup) if target.cgroup else None
+    lacking = () if cgroup and cgroup.has_own_cpuset else PLACEMENT_KNOBS
+    for name in target.hardware.knobs:
+        if name in lacking or (name == "cpu_quota" and not cgroup):
+            needed = "a --cgroup" + (" with a cpuset of its own" if name in lacking else "")
+            raise MachineError(f"--knobs names {name}, which needs {needed}: leave it out")
+    if cgroup is None:
+        return None, WholeMachine().grant(target.hardware.root)
+    return cgroup, cgroup.grant(target.hardware.root, exclusive=target.hardware.exclusive)
+
+
+def _meter(target: Target, cgroup: RunningCgroup | None, grant: Grant) -> ProgressMeter:
+    scope: Everything | Sequence[int] = Everything(grant.cpus)
+    if cgroup:
+        folder = cgroup.folders["cpu"]
+        scope = Everything(grant.cpus, folder) if is_v2(folder) else cgroup.threads()
+    choice = target.hardware.progress
+    return ProgressMeter(cgroup or WholeMachine(), choice, root=grant.root, threads=scope)

@@ -1,0 +1,73 @@
+"""What a run, a profile, a daemon or a node is to measure and turn."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from wattpace.errors import InputError
+from wattpace.machine import gpu
+from wattpace.machine.cgroup import Cgroup
+from wattpace.machine.grant import Grant
+from wattpace.machine.knobs.bounds import PACKAGE_WATTS, UNBOUNDED, Bounds
+from wattpace.machine.knobs.controls import CPU_KNOBS, Controls, take_controls
+from wattpace.machine.progress.meter import Choice
+from wattpace.machine.restore.journal import Hold, Notify
+from wattpace.machine.sensors.choice import SensorOptions
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The user's choices, before anything has been opened."""
+
+    sensor: SensorOptions
+    knobs: Sequence[str] = ()
+    """Those that must be turned. None at all means every usual knob that may be."""
+    bounds: Bounds = UNBOUNDED
+    progress: Choice = "auto"
+    root: Path = Path("/")
+    exclusive: bool = False
+    state_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        # A misspelling must come out before a daemon ends its killed predecessor's hold.
+        knobs = (*CPU_KNOBS, *gpu.GPU_KNOBS)
+        for option, names, known in (
+            ("--knobs", self.knobs, knobs),
+            ("--floor", self.bounds.floor, (*knobs, PACKAGE_WATTS)),
+            ("--ceiling", self.bounds.ceiling, knobs),
+        ):
+            if unknown := set(names) - set(known):
+                raise InputError(
+                    f"{option} holds {min(unknown)!r}: choose among {', '.join(known)}"
+                )
+
+    def own_grant(self) -> Grant:
+        """What a job started from this process would inherit."""
+        return Grant.of_this_process(self.root, exclusive=self.exclusive)
+
+    @contextmanager
+    def controls(
+        self,
+        grant: Grant,
+        notify: Notify,
+        *,
+        backstop: bool,
+        usual: Collection[str] = CPU_KNOBS,
+        cgroup: Cgroup | None = None,
+        hold: Hold | None = None,
+    ) -> Iterator[Controls]:
+        """Take the knobs until the block ends, or refuse if a named one cannot be turned."""
+        with take_controls(
+            grant,
+            self.state_dir,
+            notify,
+            names=self.knobs or usual,
+            gpus=gpu.gpus_for(self.knobs, self.sensor.environment),
+            backstop=backstop,
+            cgroup=cgroup,
+            bounds=self.bounds,
+            hold=hold,
+        ) as controls:
+            controls.require(self.knobs)
+            yield controls

@@ -1,0 +1,94 @@
+"""A governor's Prometheus metrics. Every label comes from a set that is fixed at its start."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from fastapi import Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from wattpace.notes import say
+from wattpace.operate.monitor import WAITING, Snapshot
+from wattpace.transport.app import Caller, new_app
+from wattpace.transport.serving import Listener
+from wattpace.transport.token_files import read_or_make_token
+from wattpace.transport.tokens import digest
+from wattpace.tuner import Status
+
+_Values = Mapping[str, float | None]
+
+
+class MetricsServer(Collector):
+    """A watcher that serves the latest snapshot at /metrics."""
+
+    def __init__(
+        self, address: str, token_file: Path, certificate: Path | None, key: Path | None
+    ) -> None:
+        self._listener = Listener(address, certificate, key)
+        callers = {digest(read_or_make_token(token_file)): Caller("prometheus", "viewer")}
+        app = new_app(callers.get, most_body_bytes=0)
+
+        @app.get("/metrics")
+        async def metrics() -> Response:
+            return Response(generate_latest(self), media_type=CONTENT_TYPE_LATEST)
+
+        self._latest: Snapshot | None = None
+        self._is_closed = False
+        serve, arguments = self._listener.serve, (app, self._until_closed)
+        self._thread = threading.Thread(target=serve, args=arguments, daemon=True)
+        say(f"metrics are at {self._listener.url}/metrics")
+
+    def __call__(self, snapshot: Snapshot) -> None:
+        earlier, self._latest = self._latest, snapshot
+        if earlier is None:
+            # Only now: serving raises the limit on open files, which a job must not inherit.
+            self._thread.start()
+
+    def close(self) -> None:
+        """Stop serving."""
+        self._is_closed = True
+        if self._latest:
+            self._thread.join()
+        self._listener.close()
+
+    def collect(self) -> Iterator[Metric]:
+        """A figure that is unknown is left out."""
+        if (now := self._latest) is None:
+            return
+        age_s = time.monotonic() - now.taken_s
+        for name, meaning, value in (
+            ("cap_watts", "The cap in force", now.cap_w),
+            ("busy_cpus", "The CPUs' worth of time in use", now.busy_cpus),
+            ("reading_age_seconds", "The time since the last interval ended", age_s),
+            ("governed_seconds_total", "The time governed", now.duration_s),
+            ("over_cap_seconds_total", "The time at or over the cap", now.over_cap_s),
+        ):
+            yield _family(name, meaning, None, {"": value})
+        watts_are = "estimated" if now.estimated else "measured"
+        statuses = {status: status == now.status for status in (*map(str, Status), WAITING)}
+        answering = {url: watts is not None for url, watts in now.nodes.items()}
+        yield _family("power_watts", "The last interval", "watts_are", {watts_are: now.watts})
+        energy_j = {watts_are: now.energy_j or None}
+        yield _family("energy_joules_total", "The energy", "watts_are", energy_j)
+        yield _family("work_per_second", "Progress", "source", {now.progress or "": now.work_per_s})
+        yield _family("setting", "Each knob's value", "knob", now.setting)
+        yield _family("status", "1 for the status that applies", "status", statuses)
+        yield _family("node_power_watts", "Each node's reading", "node", now.nodes)
+        yield _family("node_up", "0 for a node that counts at its worst case", "node", answering)
+
+    async def _until_closed(self) -> None:
+        while not self._is_closed:
+            await asyncio.sleep(0.1)
+
+
+def _family(name: str, meaning: str, label: str | None, values: _Values) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"wattpace_{name}", meaning, labels=[label] if label else [])
+    for label_value, value in values.items():
+        if value is not None:
+            family.add_metric([label_value] if label else [], value)
+    return family
