@@ -21,6 +21,12 @@ class Problem:
     rng: np.random.Generator
     memory: Mapping[str, Any] | None = None
     """What this policy's `memory` returned in an earlier run on the same knobs."""
+    throttled: bool = False
+    """Whether something else holds the cap, so that any setting is safe."""
+    idle: float | None = None
+    """Behind a throttle, the safety reading with the job held. It may change between readings."""
+    duty: float | None = None
+    """The share of time that the job was let run in the reading being observed, if known."""
 
 
 class Policy(ABC):

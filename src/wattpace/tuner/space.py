@@ -91,8 +91,15 @@ class Space:
     @cached_property
     def floor(self) -> int:
         """The setting nearest to every knob's first value, which is the safest by their order."""
-        heights = sum(self.levels[:, knob] / size for knob, size in enumerate(self.shape))
-        return int(np.argmin(heights))
+        return int(self._heights().argmin())
+
+    @cached_property
+    def top(self) -> int:
+        """The setting nearest to every knob's last value."""
+        return int(self._heights().argmax())
+
+    def _heights(self) -> Floats:
+        return np.asarray(sum(self.levels[:, knob] / size for knob, size in enumerate(self.shape)))
 
     @cached_property
     def numbers(self) -> list[Floats]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from wattpace.errors import InputError
 from wattpace.tuner.evidence import Evidence
-from wattpace.tuner.pace import Pace
+from wattpace.tuner.pace import Pace, ThrottledPace
 from wattpace.tuner.policy import Policy, Problem, Static
 from wattpace.tuner.space import Setting, Space
 from wattpace.tuner.status import Status
@@ -28,7 +28,9 @@ POLICIES: dict[str, Callable[..., Policy]] = {
     "bo": BayesianOptimisation,
     "static": Static,
 }
+_THROTTLED_POLICIES: dict[str, Callable[..., Policy]] = {"pace": ThrottledPace, "static": Static}
 _VIOLATIONS_BEFORE_STEPPING_IN = 4
+_ROUNDING = 1e-6
 
 
 class Tuner:
@@ -37,11 +39,15 @@ class Tuner:
     Args:
         knobs: Each knob's values, safest first.
         cap: A safety reading must stay below this.
-        start: A setting known to be safe. Default: each knob's first value.
+        start: A setting known to be safe. Default: each knob's first value, or behind a
+            throttle its last.
         allowed: The settings that exist, where not every combination does.
         policy: A name in `POLICIES`, or a subclass of `Policy`.
         seed: The same seed and readings give the same settings.
         memory: What an earlier tuner's `memory()` returned.
+        throttled: Whether something else holds the cap. The tuner then seeks the setting that
+            gets most of the objective through it.
+        idle: Behind a throttle, the safety reading with the job held, if it is known.
         **options: The policy's own, such as `risk` or `gamma`. None means its default.
     """
 
@@ -55,19 +61,24 @@ class Tuner:
         policy: str | Callable[..., Policy] | None = None,
         seed: int = 0,
         memory: Mapping[str, Any] | None = None,
+        throttled: bool = False,
+        idle: float | None = None,
         **options: Any,
     ) -> None:
         if isinstance(knobs, Space) and allowed is not None:
             raise InputError("a Space holds its own allowed settings: leave `allowed` out")
         self.space = knobs if isinstance(knobs, Space) else Space(knobs, allowed)
-        first = self.space.floor if start is None else self.space.index(start, "start")
+        default_start = self.space.top if throttled else self.space.floor
+        first = default_start if start is None else self.space.index(start, "start")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed is {seed!r}: give a whole number, 0 or more")
-        name, build = _resolve_policy(policy, options)
+        name, build = _resolve_policy(policy, options, throttled)
+        # The name differs so that neither kind of tuner takes up the other's memory.
+        name += ", throttled" if throttled else ""
         self._identity = {"policy": name, "knobs": _fingerprint(self.space)}
-        self._problem = Problem(
-            self.space, first, _checked_cap(cap), np.random.default_rng(seed), self._recall(memory)
-        )
+        rng, learned = np.random.default_rng(seed), self._recall(memory)
+        self._problem = Problem(self.space, first, _checked_cap(cap), rng, learned, bool(throttled))
+        self.idle = idle
         self.policy: Policy = build(self._problem)
         self._evidence = Evidence(self._problem)
         self._asked = self._next = first
@@ -80,11 +91,15 @@ class Tuner:
         self._asked = self._next
         return self.space.setting(self._asked)
 
-    def tell(self, objective: float | None = None, safety: float | None = None) -> None:
+    def tell(
+        self, objective: float | None = None, safety: float | None = None, duty: float | None = None
+    ) -> None:
         """Report one measurement at the setting last asked for. A higher objective is better.
 
-        A safety reading that is None, NaN, infinite or negative never counts as safe.
+        A safety reading that is None, NaN, infinite or negative never counts as safe. Behind a
+        throttle, `duty` is the share of the interval that the job was let run, if that is known.
         """
+        self._problem.duty = self._throttles_figure(duty, "duty", most=1.0)
         objective = _finite_or_none(objective, "objective")
         safety = _finite_or_none(safety, "safety")
         self._has_reading = safety is not None and safety >= 0
@@ -106,12 +121,28 @@ class Tuner:
             self._decide()
 
     @property
+    def idle(self) -> float | None:
+        """Behind a throttle, the safety reading with the job held. Set it as it becomes known."""
+        return self._problem.idle
+
+    @idle.setter
+    def idle(self, idle: float | None) -> None:
+        self._problem.idle = self._throttles_figure(idle, "idle", most=math.inf)
+
+    @property
+    def remembered(self) -> bool:
+        """Whether the policy was given memory of these knobs to start from."""
+        return self._problem.memory is not None
+
+    @property
     def status(self) -> Status:
         """Whether all is well, or which designed outcome applies."""
         if self._policy_failed:
             return Status.POLICY_FAILED
         if not self._has_reading:
             return Status.NO_READING
+        if self._problem.throttled:
+            return Status.OK
         if any(reading.setting == self.space.floor for reading in self._evidence.violations()):
             return Status.CAP_UNMET
         if self._evidence.start_proved_unsafe:
@@ -127,6 +158,15 @@ class Tuner:
         learned = {} if self._policy_failed else self.policy.memory()
         return {"format": MEMORY_FORMAT, **self._identity, "learned": learned}
 
+    def _throttles_figure(self, value: float | None, place: str, most: float) -> float | None:
+        if value is not None and not self._problem.throttled:
+            raise InputError(f"{place} describes a throttle: give throttled=True, or leave it out")
+        checked = _finite_or_none(value, place)
+        if checked is not None and not 0 <= checked <= most * (1 + _ROUNDING):
+            limits = "0 or more" if math.isinf(most) else f"0 to {most:g}"
+            raise InputError(f"{place} is {value!r}: give {limits}")
+        return None if checked is None else min(checked, most)
+
     def _recall(self, memory: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         if memory is None:
             return None
@@ -139,7 +179,7 @@ class Tuner:
 
     def _decide(self, learn: Callable[[], None] = lambda: None) -> None:
         if self._policy_failed or not self._has_reading:
-            self._next = self._evidence.best_shown_safe()
+            self._next = self._fallback()
             return
         try:
             learn()
@@ -148,10 +188,13 @@ class Tuner:
                 raise IndexError(f"the policy chose setting {self._next} of {len(self.space)}")
         except Exception:
             self._policy_failed = True
-            self._next = self._evidence.best_shown_safe()
+            self._next = self._fallback()
             raise
-        if self.policy.heeds_cap and self._must_step_in():
+        if not self._problem.throttled and self.policy.heeds_cap and self._must_step_in():
             self._next = self._evidence.safest()
+
+    def _fallback(self) -> int:
+        return self._asked if self._problem.throttled else self._evidence.best_shown_safe()
 
     def _must_step_in(self) -> bool:
         violations = self._evidence.violations()
@@ -166,7 +209,7 @@ class Tuner:
 
 
 def _resolve_policy(
-    policy: str | Callable[..., Policy] | None, options: Mapping[str, Any]
+    policy: str | Callable[..., Policy] | None, options: Mapping[str, Any], throttled: bool
 ) -> tuple[str, Callable[[Problem], Policy]]:
     if callable(policy):
         name, build = getattr(policy, "__qualname__", "custom"), policy
@@ -174,7 +217,9 @@ def _resolve_policy(
         name = DEFAULT_POLICY if policy is None else policy
         if name not in POLICIES:
             raise InputError(f"policy is {name!r}: choose one of {', '.join(POLICIES)}")
-        build = POLICIES[name]
+        if throttled and name not in _THROTTLED_POLICIES:
+            raise InputError(f"policy {name!r} answers for the cap itself: run it with no throttle")
+        build = (_THROTTLED_POLICIES if throttled else POLICIES)[name]
     given = {option: value for option, value in options.items() if value is not None}
     try:
         inspect.signature(build).bind(None, **given)

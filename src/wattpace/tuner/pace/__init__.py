@@ -1,5 +1,6 @@
 """The default policy. docs/pace.md explains the method in plain words."""
 
 from wattpace.tuner.pace.policy import Pace
+from wattpace.tuner.pace.throttled import ThrottledPace
 
-__all__ = ["Pace"]
+__all__ = ["Pace", "ThrottledPace"]
