@@ -10,8 +10,9 @@ from wattpace.machine import sysfs
 from wattpace.machine.grant import Grant
 from wattpace.machine.sensors import choice, counters
 from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
+from wattpace.machine.sensors.command import watts_in
 from wattpace.machine.sensors.counters import ModelSensor
-from wattpace.machine.sensors.polled import PolledSensor, watts_in
+from wattpace.machine.sensors.polled import PolledSensor
 from wattpace.machine.topology import Topology
 
 

@@ -1,9 +1,6 @@
-"""What every power sensor offers, and the sum of several."""
+"""What every power sensor offers."""
 
-import math
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import NamedTuple
 
 _MOST_PLAUSIBLE_W = 1e6  # firmware reports 0 or about 4.29 MW for "unknown"
@@ -37,6 +34,8 @@ class Sensor(ABC):
     """What `--sensor` calls it."""
     covers: str
     """Which watts these are, in words."""
+    leaves_out = ""
+    """What the machine draws besides, in words. Empty where nothing is known to be left out."""
     covers_cpus = True
     estimated = False
     most_w_per_cpu = 50.0
@@ -59,32 +58,3 @@ class Sensor(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of any thread or connection."""
-
-
-class Sum(Sensor):
-    """Sensors that cover different parts. The sum is unknown when any part is."""
-
-    def __init__(self, parts: Sequence[Sensor]) -> None:
-        self._parts = parts
-        self.name = "+".join(part.name for part in parts)
-        self.covers = " plus ".join(part.covers for part in parts)
-        self.covers_cpus = any(part.covers_cpus for part in parts)
-        self.estimated = any(part.estimated for part in parts)
-        self.most_w_per_cpu = max(part.most_w_per_cpu for part in parts)
-
-    @property
-    def is_starting(self) -> bool:
-        return any(part.is_starting for part in self._parts)
-
-    def sample(self) -> Sample:
-        samples = [part.sample() for part in self._parts]
-        for part, sample in zip(self._parts, samples, strict=True):
-            if sample.watts is None:
-                self.problem = f"{part.name}: {part.problem}"
-                return Sample(None, time.monotonic())
-        total_w = math.fsum(sample.watts or 0 for sample in samples)
-        return Sample(total_w, min(sample.since_s for sample in samples))
-
-    def close(self) -> None:
-        for part in self._parts:
-            part.close()

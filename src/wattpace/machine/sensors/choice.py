@@ -11,10 +11,13 @@ from wattpace.machine.gpu import job_gpus
 from wattpace.machine.grant import Grant
 from wattpace.machine.rapl import read_zones
 from wattpace.machine.sensors import hwmon
-from wattpace.machine.sensors.base import Sensor, Sum
+from wattpace.machine.sensors.base import Sensor
+from wattpace.machine.sensors.command import watts_in
 from wattpace.machine.sensors.counters import ModelSensor, RaplSensor
 from wattpace.machine.sensors.nvml import GpuSensor
-from wattpace.machine.sensors.polled import PolledSensor, WattsCommand
+from wattpace.machine.sensors.polled import TIMEOUT_S, PolledSensor
+from wattpace.machine.sensors.sum import Sum
+from wattpace.sources.shell import ShellCommand
 
 _KINDS = ("rapl", "hwmon", "nvml", "redfish", "command", "model")
 _PLUS = re.compile(rf"\+(?=(?:{'|'.join(_KINDS)})(?:$|[:+]))")
@@ -84,9 +87,7 @@ def _open_one(spec: str, options: SensorOptions, grant: Grant) -> Sensor:
     if kind == "hwmon":
         return hwmon.choose_channel(grant.root, detail).open(period_s, options.lag_s)
     if spec == "nvml":
-        gpus = Sum([GpuSensor(gpu) for gpu in job_gpus(options.environment)])
-        gpus.name = spec
-        return gpus
+        return Sum([GpuSensor(gpu) for gpu in job_gpus(options.environment)], spec)
     if kind == "redfish" and detail:
         from wattpace.machine.sensors.redfish import (
             RedfishClient,  # its HTTP library is slow to import
@@ -95,9 +96,9 @@ def _open_one(spec: str, options: SensorOptions, grant: Grant) -> Sensor:
         client = RedfishClient.from_environment(detail, options.environment)
         return client.sensor(options.interval_s, options.lag_s)
     if kind == "command" and detail:
-        command = WattsCommand(detail)
+        command = ShellCommand(detail)
         return PolledSensor(
-            command,
+            lambda: watts_in(command.output(TIMEOUT_S, 2**20, {}).decode(errors="replace")),
             name=kind,
             covers="all that the command's meter measures",
             period_s=period_s,

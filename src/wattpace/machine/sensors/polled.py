@@ -1,20 +1,13 @@
 """Slow meters, polled off the control loop: a command, a BMC, a firmware meter."""
 
-import os
-import re
-import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from wattpace.errors import InputError, MachineError, WattpaceError
+from wattpace.errors import WattpaceError
 from wattpace.machine.sensors.base import Sample, Sensor, plausible
-from wattpace.units import parse_watts
 
 TIMEOUT_S = 10.0
-_WATTS = re.compile(r"(?<![\w.,-])[\d.,]+\s*(?:[km]?W|[Ww]atts?)\b")
 
 
 class PolledSensor(Sensor):
@@ -78,49 +71,3 @@ class PolledSensor(Sensor):
             if changed:
                 taken_after_s = max(taken_after_s, asked_before_s)
             self._latest, self._new_s = Sample(watts, taken_after_s - self._lag_s), self._asked_s
-
-
-class WattsCommand:
-    """A shell command that prints watts."""
-
-    def __init__(self, command: str) -> None:
-        self._command = command
-        self._running: subprocess.Popen[str] | None = None
-
-    def __call__(self) -> float:
-        """Run it once."""
-        # A session of its own keeps Ctrl-C from it, and lets a hung pipeline be ended whole.
-        self._running = process = subprocess.Popen(
-            self._command,
-            shell=True,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            errors="replace",
-            start_new_session=True,
-        )
-        with process:
-            try:
-                output, complaint = process.communicate(timeout=TIMEOUT_S)
-            except subprocess.TimeoutExpired:
-                self.stop()
-                raise MachineError(f"the command took over {TIMEOUT_S:g} s") from None
-        if process.returncode:
-            raise MachineError(
-                f"the command exited with status {process.returncode} ({complaint.strip()[-200:]})"
-            )
-        return watts_in(output)
-
-    def stop(self) -> None:
-        """End a run that is in progress."""
-        if self._running and self._running.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._running.pid, signal.SIGKILL)
-
-
-def watts_in(output: str) -> float:
-    """The watts in a command's output: all of it, or else the one figure marked as watts."""
-    marked = _WATTS.findall(output)
-    if len(marked) > 1:
-        raise InputError(f"the command printed {len(marked)} figures in watts: make it print one")
-    return parse_watts(marked[0] if marked else output.strip()[:100], "the command's output")

@@ -8,7 +8,7 @@ import httpx2
 
 from wattpace.errors import InputError, needs_extra
 from wattpace.service.agent.config import AgentConfig
-from wattpace.service.agent.shell import shell_output
+from wattpace.sources.shell import ShellCommand
 
 Signal = Callable[[float], float]
 """Given the seconds that it may take. It may raise anything."""
@@ -20,8 +20,9 @@ def open_signal(config: AgentConfig) -> Signal:
     if path := config.signal_file:
         return lambda _: _number(path.read_text(encoding="utf-8-sig"), str(path))
     if (command := config.signal_command) is not None:
+        shell = ShellCommand(command, config.folder)
         return lambda timeout_s: _number(
-            shell_output(command, config.folder, timeout_s), "the output"
+            shell.output(timeout_s, 4096, {}).decode(errors="replace"), "the output"
         )
     if config.signal_url is not None:
         return _scraper(config.signal_url, config.signal_metric or "")

@@ -9,10 +9,9 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from wattpace.errors import MachineError
-from wattpace.service.agent.shell import run_shell
+from wattpace.sources.shell import ShellCommand
 
 _TIMEOUT_S = 10.0
 _RETRY_S = 1.0
@@ -21,15 +20,15 @@ _LAST_TRIES = 3
 
 class _Cap:
     def __init__(self, command: str) -> None:
-        self._command = command
+        self._command = ShellCommand(command)
         self.in_force: tuple[str, float] | None = None
 
     def set(self, mode: str, watts: float, timeout_s: float = _TIMEOUT_S) -> bool:
         if self.in_force != (mode, watts):
             self.in_force = None
             try:
-                cap = f"{watts:g}"
-                run_shell(self._command, Path(), timeout_s, WATTPACE_MODE=mode, WATTPACE_CAP_W=cap)
+                variables = {"WATTPACE_MODE": mode, "WATTPACE_CAP_W": f"{watts:g}"}
+                self._command.run(timeout_s, variables)
                 self.in_force = mode, watts
             except MachineError as error:
                 with suppress(OSError):

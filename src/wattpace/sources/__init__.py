@@ -1,0 +1,1 @@
+"""Read a number from a file, a command or a URL."""
