@@ -8,7 +8,7 @@ from dp_accounting.rdp import RdpAccountant
 from tests.rack.helper import rack
 from wattpace.errors import InputError
 from wattpace.rack import Breaker
-from wattpace.rack.coordinator import Coordinator, thesis_sigma
+from wattpace.rack.coordinator import PacsCoordinator, thesis_sigma
 from wattpace.rack.policy import Metered
 
 
@@ -17,7 +17,7 @@ def metered(sprints, open_rounds=60):
 
 
 def coordinator(servers, sigma):
-    return Coordinator(rack(servers=servers), sigma, np.random.default_rng(0))
+    return PacsCoordinator(rack(servers=servers), sigma, np.random.default_rng(0))
 
 
 def test_sigma_is_the_least_of_equation_3_4():

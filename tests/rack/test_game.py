@@ -144,3 +144,19 @@ def test_a_seed_gives_one_result():
 def test_a_run_too_large_for_memory_is_refused(size):
     with pytest.raises(InputError, match="MiB of memory"):
         run(**size)
+
+
+def test_aligned_traces_keep_their_shared_peaks():
+    tenants = [Tenants(workload=Trace(gains=[0, 0, 0, gain, 0]), servers=20) for gain in (1, 2)]
+    spread = Scenario(tenants=tenants, policy="dyprog", emergencies="taxed", epochs=5)
+    assert simulate(spread).emergency_rate.mean() < 0.05
+    assert simulate(spread.replace(aligned=True)).emergency_rate.mean() > 0.19
+
+
+@pytest.mark.parametrize(
+    ("workloads", "words"),
+    [(["M4"], "no tenant runs one"), ([Trace(gains=[1]), Trace(gains=[1, 2])], "'#2' has 2")],
+)
+def test_what_cannot_be_aligned_is_refused(workloads, words):
+    with pytest.raises(InputError, match=words):
+        Scenario(tenants=[Tenants(workload=workload) for workload in workloads], aligned=True)

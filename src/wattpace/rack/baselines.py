@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wattpace.rack.coordinator import Coordinator
+from wattpace.rack.coordinator import PacsCoordinator
 from wattpace.rack.game import Game, play_round
 from wattpace.rack.kernels import kernel, new_key, uniform
 from wattpace.rack.policy import Metered, Policy, Settlement
@@ -20,7 +20,7 @@ class Taxed(Policy):
 
     def __init__(self, scenario: Scenario, rng: np.random.Generator) -> None:
         self._key = new_key(rng)
-        self._coordinator = Coordinator(scenario, self.sigma, rng.spawn(1)[0])
+        self._coordinator = PacsCoordinator(scenario, self.sigma, rng.spawn(1)[0])
 
     def settle(self, metered: Metered) -> Settlement:
         return self._coordinator.settle(metered)

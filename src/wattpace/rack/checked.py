@@ -6,7 +6,15 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from wattpace.errors import InputError
 
@@ -46,8 +54,12 @@ class Checked(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _refuse_switches(cls, value: Any) -> Any:
-        if isinstance(value, bool):  # pydantic would take it for 0 or 1
+    def _refuse_switches(cls, value: Any, info: ValidationInfo) -> Any:
+        # pydantic would take one for 0 or 1.
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
             raise InputError(f"{str(value).lower()} has no meaning here: give a number or a name")
         return value
 

@@ -40,7 +40,7 @@ def thesis_sigma(scenario: Scenario) -> float:
     return sigma
 
 
-class Coordinator:
+class PacsCoordinator:
     """Publishes the noised fraction, and computes both taxes from that alone."""
 
     def __init__(self, scenario: Scenario, sigma: float, rng: np.random.Generator) -> None:

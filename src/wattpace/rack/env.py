@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wattpace.errors import InputError, needs_extra
-from wattpace.rack.coordinator import Coordinator, thesis_sigma
+from wattpace.rack.coordinator import PacsCoordinator, thesis_sigma
+from wattpace.rack.epochs import Epochs
 from wattpace.rack.game import play_round
-from wattpace.rack.run import Run
 from wattpace.rack.scenario import Scenario
 
 with needs_extra("research"):
@@ -50,8 +50,8 @@ class RackEnv(ParallelEnv):  # type: ignore[misc]
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         game_rng, noise_rng = self._rng.spawn(2)
-        self._run = Run(self._scenario, game_rng)
-        self._coordinator = Coordinator(self._scenario, self._sigma, noise_rng)
+        self._epochs = Epochs(self._scenario, game_rng)
+        self._coordinator = PacsCoordinator(self._scenario, self._sigma, noise_rng)
         self._fraction = 0.0
         self.agents = self.possible_agents.copy()
         return self._observe(), {name: {} for name in self.agents}
@@ -64,15 +64,15 @@ class RackEnv(ParallelEnv):  # type: ignore[misc]
             raise InputError("no episode is under way: call reset()")
         if wrong := [name for name in names if actions.get(name) not in (0, 1)]:
             raise InputError(f"the action of {wrong[0]} is {actions.get(wrong[0])!r}: give 0 or 1")
-        game = self._run.game
+        game = self._epochs.game
         game.wants[:] = [actions[name] for name in names]
         play_round(game)
         rewards = (game.reward - self._coordinator.tax_per_round).tolist()
         epochs, rounds_into_next = divmod(game.rack[0]["round"], self._scenario.rounds_per_epoch)
         if rounds_into_next == 0:
-            published = self._coordinator.settle(self._run.metered()).published_fraction
+            published = self._coordinator.settle(self._epochs.metered()).published_fraction
             self._fraction = self._fraction if np.isnan(published) else min(max(published, 0), 1)
-            self._run.next_epoch()
+            self._epochs.next_epoch()
         over = bool(epochs == self._scenario.epochs)
         self.agents = [] if over else names
         return (
@@ -87,7 +87,7 @@ class RackEnv(ParallelEnv):  # type: ignore[misc]
         )
 
     def _observe(self) -> Observations:
-        game = self._run.game
+        game = self._epochs.game
         columns = game.active, game.rack[0]["recovering"], game.signal, self._fraction
         rows = np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32)
         return dict(zip(self.possible_agents, rows, strict=True))

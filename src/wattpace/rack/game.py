@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from wattpace.rack.kernels import kernel, new_key, random_bits, uniform
 from wattpace.rack.scenario import Scenario
 from wattpace.rack.tables import COOLING_BITS, SHARE_BITS, build_tables
+from wattpace.rack.workloads import Queue, Trace
 
 Bits = NDArray[np.uint64]
 Flags = NDArray[np.bool_]
@@ -64,9 +65,12 @@ def new_game(scenario: Scenario, rng: np.random.Generator) -> Game:
     arrays += [np.zeros(1, RACK), np.zeros(len(scenario.tenants)), None, None, None]
     game = with_rules(Game(*arrays), scenario)
     game.rack["server_key"], game.rack["breaker_key"] = new_key(rng), new_key(rng)
-    for kind in game.kinds[game.kinds["states"] > 0]:
+    for kind, tenants in zip(game.kinds, scenario.tenants, strict=True):
+        if isinstance(tenants.workload, Queue):
+            continue
         servers = slice(kind["first"], kind["stop"])
-        game.state[servers] = rng.integers(kind["states"], size=kind["stop"] - kind["first"])
+        if not (scenario.aligned and isinstance(tenants.workload, Trace)):
+            game.state[servers] = rng.integers(kind["states"], size=tenants.servers)
         game.signal[servers] = game.gains[kind["first_gain"] + game.state[servers]]
     return game
 

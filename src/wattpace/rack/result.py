@@ -72,6 +72,7 @@ class Result:
         tenant_means = {name: getattr(self, f"tenant_{name}").mean(axis=0) for name in by_kind}
         return {
             **scenario.model_dump(include={"policy", "emergencies", "rounds_per_epoch", "seed"}),
+            "aligned": scenario.aligned,
             "servers": scenario.servers,
             **{name: float(values.mean()) for name, values in means.items()},
             "sigma": self.sigma,

@@ -1,12 +1,13 @@
 """Everything that describes one simulated rack. A scenario file has these very keys."""
 
+from collections import Counter
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
 from wattpace.errors import InputError
 from wattpace.rack.checked import Checked, Count, Positive, Share, StayProbability
-from wattpace.rack.workloads import Queue, Workload, as_workload
+from wattpace.rack.workloads import Queue, Trace, Workload, as_workload
 
 Emergencies = Literal["trip", "taxed"]
 PolicyName = Literal[
@@ -93,6 +94,8 @@ class Scenario(Checked):
     epochs: Count = 120
     rounds_per_epoch: Annotated[int, Field(ge=1, le=1_000_000)] = 60
     seed: Annotated[int, Field(ge=0)] = 0
+    # Every server starts at its trace's first row, and not a random one, so shared peaks are kept.
+    aligned: bool = False
     # For `priced`: the share of rounds in which an emergency is accepted, and the charge for
     # a sprint out of turn.
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.005
@@ -121,16 +124,33 @@ class Scenario(Checked):
     def _check(self) -> Self:
         if not self.tenants:
             raise InputError("tenants is empty: give at least one kind of tenant")
-        if repeated := [name for name in self.names if self.names.count(name) > 1]:
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise InputError(f"two kinds of tenants are named {repeated[0]!r}: rename one")
         if self.privacy.servers_per_tenant > self.servers:
             raise InputError(
                 f"privacy: servers_per_tenant is {self.privacy.servers_per_tenant}: "
                 f"give at most the rack's {self.servers} servers"
             )
+        if self.aligned:
+            self._check_alignment()
         if self.changes:
             self.stages()
         return self
+
+    def _check_alignment(self) -> None:
+        rows = {
+            len(kind.workload.gains): name
+            for name, kind in zip(self.names, self.tenants, strict=True)
+            if isinstance(kind.workload, Trace)
+        }
+        if not rows:
+            raise InputError("aligned is for traces, and no tenant runs one: give a gain file")
+        # Each trace wraps round at its own end, after which they would be out of step.
+        if len(rows) > 1 and min(rows) < self.epochs * self.rounds_per_epoch:
+            raise InputError(
+                f"aligned traces must have one length, but {rows[min(rows)]!r} has {min(rows):,} "
+                f"rows and {rows[max(rows)]!r} has {max(rows):,}: cut them to the same span of time"
+            )
 
     def stages(self) -> dict[int, Self]:
         """The rack as it stands from epoch 0, and from each epoch at which it changes."""

@@ -9,10 +9,10 @@ from pkgutil import resolve_name
 import numpy as np
 
 from wattpace.errors import InputError
+from wattpace.rack.epochs import Epochs
 from wattpace.rack.game import BYTES_PER_SERVER
 from wattpace.rack.policy import Policy
 from wattpace.rack.result import Result
-from wattpace.rack.run import Run
 from wattpace.rack.scenario import PolicyName, Scenario
 
 # Imported when used, so that a run pays only for its own policy.
@@ -49,24 +49,24 @@ def simulate(
     )
     game_rng, policy_rng = np.random.default_rng(scenario.seed).spawn(2)
     player = make(scenario, policy_rng)
-    run = Run(scenario, game_rng)
-    player.play(run.game, 0)
+    epochs = Epochs(scenario, game_rng)
+    player.play(epochs.game, 0)
 
-    rounds, firsts = scenario.rounds_per_epoch, run.game.kinds["first"].copy()
+    rounds, firsts = scenario.rounds_per_epoch, epochs.game.kinds["first"].copy()
     by_kind = np.zeros((3, scenario.epochs, len(firsts)))
     by_epoch = np.zeros((3, scenario.epochs))
     figures: dict[str, list[float]] = defaultdict(list)
     started = time.perf_counter()
     for epoch in range(scenario.epochs):
-        player.play(run.game, rounds)
-        metered = run.metered()
+        player.play(epochs.game, rounds)
+        metered = epochs.metered()
         settled = player.settle(metered)
         sprints = np.add.reduceat(metered.sprints, firsts, dtype=np.int64)
-        by_kind[:, epoch] = run.game.totals, np.add.reduceat(settled.charges, firsts), sprints
+        by_kind[:, epoch] = epochs.game.totals, np.add.reduceat(settled.charges, firsts), sprints
         by_epoch[:, epoch] = metered.emergencies, metered.open_rounds, settled.published_fraction
         for name, value in settled.figures.items():
             figures[name].append(value)
-        run.next_epoch()
+        epochs.next_epoch()
         if progress:
             progress(epoch + 1, scenario.epochs)
 

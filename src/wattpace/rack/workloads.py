@@ -44,7 +44,7 @@ class Chain(Checked):
 
 
 class Trace(Checked):
-    """One gain a round, repeated for ever. Servers start at a random point of it."""
+    """One gain a round, repeated for ever. Servers start at random, unless they are `aligned`."""
 
     gains: Numbers
     scale: Positive | None = None  # what the gains are divided by; their largest by default

@@ -28,6 +28,10 @@ def rack_simulate(
         Parameter(help="M1 to M8, Q1 to Q4, als, kmeans, pagerank or a gain file. Default: M4."),
     ] = None,
     servers: Annotated[int | None, Parameter(help="The rack's size. Default: 1000.")] = None,
+    aligned: Annotated[
+        bool | None,
+        Parameter(help="Start every trace at its first row, which keeps peaks that are shared."),
+    ] = None,
     epochs: Annotated[
         int | None, Parameter(help="Epochs to run, and to keep private. Default: 120.")
     ] = None,
@@ -59,7 +63,7 @@ def rack_simulate(
         tenants=_resized(_with_workload(rack.tenants, workload), servers),
         privacy=rack.privacy.replace(**_given(epsilon=epsilon, delta=delta)),
         **_given(epochs=epochs, policy=policy, emergencies=emergencies, seed=seed),
-        **_given(tolerance=tolerance),
+        **_given(tolerance=tolerance, aligned=aligned),
     )
     folder = ResultsFolder.create(out) if out else None
     memory_bytes = available_memory_bytes()

@@ -7,7 +7,7 @@ from wattpace.rack.policy import Metered
 from wattpace.rack.scenario import Scenario
 
 
-class Run:
+class Epochs:
     """The caller plays an epoch's rounds on `game`, reads `metered()`, and calls `next_epoch()`."""
 
     def __init__(self, scenario: Scenario, rng: np.random.Generator) -> None:
