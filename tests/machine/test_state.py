@@ -1,10 +1,16 @@
+import errno
+import fcntl
 import json
 import os
+from unittest.mock import Mock
 
 import pytest
 
 from wattpace.errors import InputError
+from wattpace.files.recording import read_about
+from wattpace.files.results import ResultsFolder
 from wattpace.files.state import StateFolder
+from wattpace.files.stored import replace_file
 from wattpace.machine.restore.journal import Journal
 from wattpace.machine.restore.undo import restore_dead_runs
 
@@ -103,3 +109,45 @@ def test_another_users_link_or_folder_is_refused(folder, tmp_path):
         with pytest.raises(InputError, match="another user"):
             StateFolder.open(tmp_path / state_dir, "journal")
     assert not list((tmp_path / "elsewhere").iterdir())
+
+
+def test_a_lock_holds_under_the_rule_of_nfs(folder, monkeypatch):
+    def flock(descriptor, operation, real=fcntl.flock):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        real(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with open(folder.lock("a.lock")):  # noqa: PTH123
+        assert folder.lock("a.lock") is None
+    os.close(folder.lock("a.lock"))
+
+
+def test_a_file_system_without_locks_is_named(folder, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
+    with pytest.raises(InputError, match="local disk"):
+        folder.lock("a.lock")
+
+
+def test_a_failed_write_leaves_the_old_record_and_no_draft(folder, monkeypatch):
+    folder.write("a.json", {"kept": True})
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+    with pytest.raises(InputError, match="No space"):
+        folder.write("a.json", {"kept": False})
+    assert (folder.read("a.json")["kept"], folder.names("")) == (True, ["a.json"])
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"[" * 10**5, "damaged"), (b"\xff\x00\xfe", "damaged"), (b'{"format": 2}', "upgrade")],
+    ids=["nested", "binary", "newer"],
+)
+def test_every_stored_file_tells_damage_from_a_newer_format(folder, content, words):
+    replace_file(folder.path / "summary.json", content, mode=0o600)
+    for read in (
+        lambda: folder.read("summary.json"),
+        ResultsFolder(folder.path).read_summary,
+        lambda: read_about(folder.path / "summary"),
+    ):
+        with pytest.raises(InputError, match=words):
+            read()

@@ -2,12 +2,12 @@
 
 import gzip
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from wattpace.errors import InputError
+from wattpace.files.stored import read_versioned, replace_file
 from wattpace.files.table import read_table
 
 FORMAT_VERSION = 1
@@ -23,17 +23,12 @@ def about_path(trace: Path) -> Path:
 
 def read_about(trace: Path) -> dict[str, Any] | None:
     """What `profile` noted about the trace, or None for a trace from elsewhere."""
-    path = about_path(trace)
-    try:
-        about: dict[str, Any] = json.loads(path.read_bytes())
-        version, _ = about["format"], about["sensor"]["estimated"]
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not what `wattpace profile` wrote: delete it") from error
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format {version!r}: upgrade wattpace to read it")
-    return about
+    return read_versioned(
+        about_path(trace),
+        FORMAT_VERSION,
+        "delete it",
+        needs=lambda about: about["sensor"]["estimated"],
+    )
 
 
 class Recording:
@@ -83,14 +78,8 @@ def _line(cells: Sequence[float]) -> str:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.unlink(missing_ok=True)
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        replace_file(path, content)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Name another --out") from error

@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from wattpace.errors import InputError
+from wattpace.files.stored import read_versioned, replace_file
+
+Row = dict[str, Any]
+"""One line of a table, by column."""
 
 FORMAT_VERSION = 1
 _SUMMARY = "summary.json"
@@ -65,20 +69,14 @@ class ResultsFolder:
     def write_summary(self, kind: str, summary: Mapping[str, object]) -> None:
         """Write the figures that `--json` prints, under a kind that names their shape."""
         text = to_json({"format": FORMAT_VERSION, "kind": kind, **summary})
-        (self.path / _SUMMARY).write_text(text + "\n", encoding="utf-8")
+        replace_file(self.path / _SUMMARY, f"{text}\n".encode(), durable=False)
 
     def read_summary(self) -> dict[str, Any]:
         """What `write_summary` wrote, with its `kind`."""
-        path = self.path / _SUMMARY
-        try:
-            summary: dict[str, Any] = json.loads(path.read_bytes())
-            version, _ = summary["format"], summary["kind"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is missing or is not wattpace's: name a folder that --out wrote"
-            ) from error
-        if version != FORMAT_VERSION:
-            raise InputError(f"{path} has format {version!r}: upgrade wattpace to read it")
+        path, remedy = self.path / _SUMMARY, "name a folder that --out wrote"
+        summary = read_versioned(path, FORMAT_VERSION, remedy, needs=lambda found: found["kind"])
+        if summary is None:
+            raise InputError(f"{path} is missing: {remedy}")
         return summary
 
     @contextmanager
@@ -91,7 +89,7 @@ class ResultsFolder:
             writer.writerow(map(spreadsheet_cell, header))
             yield lambda row: writer.writerow(map(spreadsheet_cell, row))
 
-    def read_table(self, name: str) -> list[dict[str, Any]]:
+    def read_table(self, name: str) -> list[Row]:
         """The rows of `name.csv` as they were written: numbers, text, and None for empty cells."""
         path = self.path / f"{name}.csv"
         try:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from wattpace.errors import InputError
+from wattpace.files.stored import read_versioned, replace_file
 
 FORMAT_VERSION = 1
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
@@ -85,33 +86,13 @@ class StateFolder:
 
     def read(self, name: str) -> dict[str, Any] | None:
         """The record, or None where there is none."""
-        try:
-            with open(name, "rb", opener=self._open) as file:
-                if not _is_private(os.fstat(file.fileno())):
-                    raise PermissionError("another user owns it or can write to it")
-                record: dict[str, Any] = json.load(file)
-            version = record["format"]
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.path / name} cannot be used ({error}): delete it") from error
-        if version != FORMAT_VERSION:
-            raise InputError(f"{self.path / name} has format {version!r}: upgrade wattpace")
-        return record
+        return read_versioned(self.path / name, FORMAT_VERSION, "delete it", read=self._read)
 
     def write(self, name: str, record: Mapping[str, object], *, durable: bool = True) -> None:
         """Replace the record in one step. One that is not durable still survives a kill."""
-        draft = f"{name}.{os.getpid()}.draft"
+        content = json.dumps({"format": FORMAT_VERSION, **record}).encode()
         try:
-            self.remove(draft)
-            with open(draft, "xb", opener=self._open) as file:
-                file.write(json.dumps({"format": FORMAT_VERSION, **record}).encode())
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            os.replace(draft, name, src_dir_fd=self.descriptor, dst_dir_fd=self.descriptor)
-            if durable:
-                os.fsync(self.descriptor)
+            replace_file(Path(name), content, within=self.descriptor, mode=0o600, durable=durable)
         except OSError as error:
             raise InputError(
                 f"cannot write {self.path / name}: {error.strerror}. {_REMEDY}"
@@ -125,20 +106,32 @@ class StateFolder:
     def lock(self, name: str) -> int | None:
         """A descriptor that holds the lock until its last copy closes, or None if it is held."""
         try:
-            descriptor = self._open(name, os.O_RDONLY | os.O_CREAT)
+            # NFS grants an exclusive lock only on a file that is open for writing.
+            descriptor = self._open(name, os.O_RDWR | os.O_CREAT)
         except OSError as error:
             raise InputError(
                 f"cannot open {self.path / name}: {error.strerror}. {_REMEDY}"
             ) from error
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        except OSError as error:
             os.close(descriptor)
-            return None
+            if isinstance(error, BlockingIOError):
+                return None
+            raise InputError(
+                f"cannot lock {self.path / name}: {error.strerror}. "
+                "Name a folder on a local disk with --state-dir"
+            ) from error
         return descriptor
 
     def _entries(self, suffix: str) -> list[os.DirEntry[str]]:
         return [entry for entry in os.scandir(self.descriptor) if entry.name.endswith(suffix)]
+
+    def _read(self, path: Path) -> bytes:
+        with open(path.name, "rb", opener=self._open) as file:
+            if not _is_private(os.fstat(file.fileno())):
+                raise PermissionError(0, "another user owns it or can write to it")
+            return file.read()
 
     def _open(self, name: str, flags: int) -> int:
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=self.descriptor)

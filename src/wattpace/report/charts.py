@@ -12,7 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from wattpace.report.content import Chart, Row, number
+from wattpace.files.results import Row
+from wattpace.report.content import Chart, number
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and then greys and wine.
 _COLOURS = (

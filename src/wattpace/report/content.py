@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-Row = Mapping[str, Any]
+from wattpace.files.results import Row
 
 
 @dataclass(frozen=True)
@@ -14,9 +13,9 @@ class Chart:
     title: str
     rows: Sequence[Row]
     chart: str
-    """bars, lines, steps or scatter."""
-    x: str
-    y: str
+    """bars, lines, steps or scatter. A study may also ask for its rows as a table."""
+    x: str = ""
+    y: str = ""
     x_label: str = ""
     y_label: str = ""
     caption: str = ""
@@ -25,6 +24,8 @@ class Chart:
     panel: str | None = None
     limit: str | None = None
     """A column to draw as a dashed line, such as the cap."""
+    table: str = ""
+    """The table of a results folder that holds the rows, for a chart that is stored."""
 
 
 @dataclass(frozen=True)

@@ -193,7 +193,7 @@ def _study(folder: ResultsFolder, summary: Summary) -> list[Section]:
             headings = {name: name.replace("_", " ") for row in rows[:1] for name in row}
             blocks.append(Table(figure["title"], rows, headings, figure["caption"]))
         else:
-            blocks.append(Chart(rows=rows, **{k: v for k, v in figure.items() if k != "table"}))
+            blocks.append(Chart(rows=rows, **figure))
     headings = {name: name for name in ("claim", "thesis", "ours", "reproduced", "rule")}
     claims = Table("The thesis's claims", summary["claims"], headings)
     return [Section(summary["title"], summary["basis"], blocks=[*blocks, claims])]

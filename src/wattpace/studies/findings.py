@@ -2,30 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal
+from typing import Any
 
-from wattpace.files.results import ResultsFolder
+from wattpace.files.results import ResultsFolder, Row
+from wattpace.report.content import Chart
 from wattpace.studies.claims import Claim
-
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A chart of some columns of a table."""
-
-    title: str
-    caption: str
-    table: str
-    chart: Literal["bars", "lines", "scatter", "table"]
-    x: str = ""
-    y: str = ""
-    x_label: str = ""
-    y_label: str = ""
-    series: str | None = "policy"
-    error: str | None = None
-    panel: str | None = None
-    limit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +16,8 @@ class Findings:
     title: str
     basis: str
     settings: Mapping[str, Any]
-    figures: Sequence[Figure]
+    figures: Sequence[Chart]
+    """Each names its table, and has no rows of its own."""
     claims: Sequence[Claim]
     tables: Mapping[str, Sequence[Row]]
 
@@ -43,7 +25,10 @@ class Findings:
         """Everything but the tables."""
         summary = {field.name: getattr(self, field.name) for field in fields(self)}
         del summary["tables"]
-        return summary | {name: list(map(asdict, summary[name])) for name in ("figures", "claims")}
+        summary |= {name: list(map(asdict, summary[name])) for name in ("figures", "claims")}
+        for figure in summary["figures"]:
+            del figure["rows"]
+        return summary
 
     def write(self, folder: ResultsFolder) -> None:
         """Write each table and the claims as CSV, and then the summary."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wattpace.errors import InputError, needs_extra
-from wattpace.studies.journal import open_journal
+from wattpace.studies.finished import open_finished_runs
 
 Tasks = Sequence[Mapping[str, Any]]
 Sweep = Callable[[Callable[..., Any], Tasks], list[Any]]
@@ -46,7 +46,7 @@ def sweep(
         workers: The number of processes on this machine. By default, one for each CPU.
         progress: Called with the number of runs that are done, and their total.
     """
-    with needs_extra("cluster"):
+    with needs_extra("studies"):
         from wattpace.studies.cluster import call_all, connect
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}: give 1 or more")
@@ -55,7 +55,7 @@ def sweep(
     tasks = list(tasks)
     keys = _keys(function, tasks)
     report = progress or (lambda done, total: None)
-    with open_journal(Path(journal) if journal else None) as finished:
+    with open_finished_runs(Path(journal) if journal else None) as finished:
         results = {key: result for key in keys if (result := finished.get(key))}
         missing = {key: task for key, task in zip(keys, tasks, strict=True) if key not in results}
         total = len(results) + len(missing)

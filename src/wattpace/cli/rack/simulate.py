@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from wattpace.cli.output import print_json, print_table, progress
 from wattpace.errors import InputError
-from wattpace.files.memory import available_memory_bytes
+from wattpace.files.ram import available_memory_bytes
 from wattpace.files.results import ResultsFolder
 from wattpace.files.scenario import read_scenario, read_workload
 from wattpace.rack import Result, Scenario, Tenants, simulate

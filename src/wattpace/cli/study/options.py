@@ -16,7 +16,7 @@ from wattpace.report import write_report
 from wattpace.studies.findings import Findings
 from wattpace.studies.sweeps import Sweep, sweep
 
-_JOURNAL = "finished.sqlite"
+_FINISHED_RUNS = "finished.sqlite"
 _PROGRESS_LINES = 20
 _VERDICTS = {True: "yes", False: "no", None: "–"}
 
@@ -38,7 +38,7 @@ class StudyOptions:
         """Run the study, write its folder and page, and print the claims."""
         folder = ResultsFolder.create(self.out)
         run = partial(
-            sweep, journal=self.out / _JOURNAL, scheduler=self.scheduler, workers=self.workers
+            sweep, journal=self.out / _FINISHED_RUNS, scheduler=self.scheduler, workers=self.workers
         )
         try:
             with _progress() as report:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from wattpace.studies.findings import Figure, Row
+from wattpace.files.results import Row
+from wattpace.report.content import Chart
 from wattpace.studies.pacs.measures import Measures
 from wattpace.studies.pacs.plan import CHANGES, DEFAULT, VARIANCES, Cell, Size
 from wattpace.studies.pacs.runs import LEARNERS, SERIES
@@ -62,12 +63,12 @@ def tables(measures: Measures) -> dict[str, list[Row]]:
     }
 
 
-def figures(size: Size) -> list[Figure]:
+def figures(size: Size) -> list[Chart]:
     """How the tables are drawn."""
-    bars = Figure("", "", "", "bars", "workload", "relative", "workload", error="ci95")
+    bars = Chart("", (), "bars", "workload", "relative", "workload", series="policy", error="ci95")
     utility = replace(bars, y_label="utility ÷ cooperative's")
-    curves = Figure("", "", "", "lines", "epoch", "queue_length", "epoch", "tasks waiting")
-    curves = replace(curves, error="ci95", panel="workload")
+    curves = Chart("", (), "lines", "epoch", "queue_length", "epoch", "tasks waiting")
+    curves = replace(curves, series="policy", error="ci95", panel="workload")
     change = f"The change comes at epoch {size.epochs // 2}, and dyprog keeps its threshold."
     return [
         replace(

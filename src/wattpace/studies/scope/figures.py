@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from wattpace.studies.findings import Figure
+from wattpace.report.content import Chart
 from wattpace.studies.scope.plan import SCOPE, TWO_INPUTS_JOB
 from wattpace.tuner import DEFAULT_POLICY
 
@@ -16,21 +16,22 @@ _BORROWING = "The job moves every 20 s to a random setting that was safe under t
 _USUAL_INTERVAL = f"At an interval of {SCOPE.interval} s."
 
 
-def _bars(title: str, table: str, y: str, caption: str = "", series: str = "policy") -> Figure:
-    error = f"{y}_ci95"
-    return Figure(title, caption, table, "bars", "job", y, "job", _LABELS[y], series, error)
+def _bars(title: str, table: str, y: str, caption: str = "", series: str = "policy") -> Chart:
+    axes = "job", y, "job", _LABELS[y]
+    return Chart(title, (), "bars", *axes, caption, series, error=f"{y}_ci95", table=table)
 
 
-def _by_cap(title: str, y: str) -> Figure:
-    return Figure(title, "", "by_cap", "lines", "cap", y, "cap", _LABELS[y], panel="job")
+def _by_cap(title: str, y: str) -> Chart:
+    axes = "cap", y, "cap", _LABELS[y]
+    return Chart(title, (), "lines", *axes, series="policy", panel="job", table="by_cap")
 
 
-def _watts(title: str, table: str, caption: str, panel: str | None = None) -> Figure:
+def _watts(title: str, table: str, caption: str, panel: str | None = None) -> Chart:
     axes = "second", "watts", "seconds", "watts"
-    return Figure(title, caption, table, "lines", *axes, "run", panel=panel, limit="cap_w")
+    return Chart(title, (), "lines", *axes, caption, "run", panel=panel, limit="cap_w", table=table)
 
 
-def _both(title: str, table: str, caption: str, series: str = "policy") -> list[Figure]:
+def _both(title: str, table: str, caption: str, series: str = "policy") -> list[Chart]:
     return [
         _bars(f"{title}: violations", table, "violation_pct", caption, series),
         _bars(f"{title}: speed-up", table, "speedup", series=series),
@@ -73,12 +74,13 @@ FIGURES = [
     _watts("Figure 6-5: power over time", "watts", "One run each, to the job's end.", panel="job"),
     _bars("Figure 6-6: speed-up", "by_job", "speedup", "Over static. Read it with Figure 6-1."),
     _by_cap("Figure 6-7: speed-up by cap", "speedup"),
-    Figure(
+    Chart(
         "Table 6.1: the safe set at the last decision",
-        "POC is its share of all settings, coverage the share of it that is truly safe, and AVM "
-        "the mean peak ÷ cap of the rest.",
-        "safe_sets",
+        (),
         "table",
+        caption="POC is its share of all settings, coverage the share of it that is truly safe, "
+        "and AVM the mean peak ÷ cap of the rest.",
+        table="safe_sets",
     ),
     *(
         replace(figure, chart="lines", x="gamma", x_label="γ", series=None, panel="job")

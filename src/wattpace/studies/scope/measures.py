@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from wattpace.studies.findings import Row
+from wattpace.files.results import Row
 from wattpace.studies.scope.plan import (
     GAMMAS,
     INTERVALS_S,

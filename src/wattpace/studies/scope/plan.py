@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wattpace.files.results import Row
 from wattpace.replay.models import JOBS, modelled_trace, second_input
 from wattpace.replay.protocol import STARTS_OF_EACH_KIND, THESIS_CAPS, protocol_cases
 from wattpace.replay.trace import Trace, read_trace
 from wattpace.studies.data import data_files
-from wattpace.studies.findings import Row
 from wattpace.studies.scope.runs import Start, perform, replay_borrowed, replay_policy
 from wattpace.studies.sweeps import Sweep
 from wattpace.tuner import DEFAULT_POLICY

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from wattpace.studies.findings import Row
+from wattpace.files.results import Row
 from wattpace.studies.scope.measures import Measures, mean
 from wattpace.studies.scope.plan import Outcome
 from wattpace.studies.statistics import estimate

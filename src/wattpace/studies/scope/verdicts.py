@@ -5,8 +5,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+from wattpace.files.results import Row
 from wattpace.studies.claims import Claim, beyond, bound, every, factor
-from wattpace.studies.findings import Row
 from wattpace.studies.scope.measures import Measures, mean
 from wattpace.studies.statistics import ratio
 from wattpace.tuner import DEFAULT_POLICY

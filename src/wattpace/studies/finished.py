@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Journal:
+class FinishedRuns:
     """Each run's result as JSON, under the fingerprint of its function and arguments."""
 
     _database: sqlite3.Connection
@@ -28,8 +28,8 @@ class Journal:
 
 
 @contextmanager
-def open_journal(path: Path | None) -> Iterator[Journal]:
-    """Open the journal, making it if need be. Without a path it lasts as long as the block."""
+def open_finished_runs(path: Path | None) -> Iterator[FinishedRuns]:
+    """Open the file, making it if need be. Without a path it lasts as long as the block."""
     try:
         with closing(sqlite3.connect(path or ":memory:", isolation_level=None)) as database:
             database.execute("BEGIN IMMEDIATE")
@@ -40,10 +40,10 @@ def open_journal(path: Path | None) -> Iterator[Journal]:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version != FORMAT_VERSION:
                 raise InputError(
-                    f"{path} is not a journal of format {FORMAT_VERSION}: "
+                    f"{path} does not hold finished runs in format {FORMAT_VERSION}: "
                     "name another file, or upgrade wattpace"
                 )
-            yield Journal(database)
+            yield FinishedRuns(database)
     except sqlite3.Error as error:
         raise InputError(
             f"cannot keep finished runs in {path}: {error}. Write to another place"
