@@ -61,6 +61,8 @@ def test_failed_tasks_do_not_count(tmp_path):
     [
         ({"log": b"".join(LINES[:-1])}, "stops before its application ends"),
         ({"log": WHOLE.replace(b"Finish Time", b"Fin")}, r"line \d+: a task's event is damaged"),
+        ({"log": b'{"SparkListenerTaskEnd":' + b"[" * 100_000}, "line 1: a task's event"),
+        ({"log.gz": gzip.compress(b" " * 2**20, 1) * 1500}, "line 1: an event of over 64 MiB"),
         ({"log": b"second,gain\n"}, "no finished task"),
         ({"log.zstd": PACKED[:-99]}, "cannot read"),
         ({"log.lz4": b"LZ4Block"}, "codec=zstd"),

@@ -1,9 +1,12 @@
 import json
+import os
 import sys
 
 import pytest
 
 from tests.browser import browser  # noqa: F401
+from wattpace.errors import InputError
+from wattpace.report import write_report
 from wattpace.report.charts import draw
 from wattpace.report.content import Chart
 
@@ -41,7 +44,7 @@ def test_a_replay_page_keeps_a_jobs_name_as_text(wattpace, tmp_path, visit):
 
 
 def test_a_run_page_says_that_its_watts_are_estimated(wattpace, tmp_path, visit):
-    job = [sys.executable, "-c", "import time; time.sleep(2.5)", MARKUP]
+    job = [sys.executable, "-c", "import time; time.sleep(2.5)", MARKUP, os.fsdecode(b"\xff")]
     sensor = ["--sensor", "model", "--idle", "20W", "--peak", "120W"]
     wattpace("run", "--cap", "200W", *sensor, "--state-dir", "state", "--out", "out", "--", *job)
     wattpace("report", "out")
@@ -56,6 +59,22 @@ def test_a_rack_page_shows_queues_where_there_are_any(wattpace, tmp_path, visit)
     wattpace("report", "out")
     text, _ = visit(tmp_path / "out" / "report.html")
     assert all(words in text for words in ("Queues", "Gain against safety", "rota"))
+
+
+def test_a_name_that_is_not_utf_8_reaches_the_page(wattpace, tmp_path):
+    name = os.fsdecode(b"caf\xe9.csv")
+    (tmp_path / name).write_text("cores,second,watts\n1,0,10\n1,1,10\n2,0,20\n")
+    assert wattpace("replay", name, "--out", "out", "--json").returncode == 0
+    assert "One run of caf" in write_report(tmp_path / "out").read_text()
+
+
+@pytest.mark.parametrize(
+    "rest", ['"replay", "results": 5, "example": 1', '"x"', "[" * 100_000], ids=len
+)
+def test_damaged_results_get_a_message(tmp_path, rest):
+    (tmp_path / "summary.json").write_text(f'{{"format": 1, "kind": {rest}}}')
+    with pytest.raises(InputError):
+        write_report(tmp_path)
 
 
 def test_a_folder_without_results_is_refused(wattpace):

@@ -84,7 +84,8 @@ class ResultsFolder:
         self, name: str, header: Sequence[str]
     ) -> Iterator[Callable[[Iterable[object]], object]]:
         """Yield `add_row` for `name.csv`. Each row is flushed, so a killed run keeps its rows."""
-        with (self.path / f"{name}.csv").open("w", 1, encoding="utf-8", newline="") as file:
+        path = self.path / f"{name}.csv"
+        with path.open("w", 1, encoding="utf-8", errors="backslashreplace", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(map(spreadsheet_cell, header))
             yield lambda row: writer.writerow(map(spreadsheet_cell, row))

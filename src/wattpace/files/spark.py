@@ -6,6 +6,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ else:
     from backports import zstd
 
 MAX_SECONDS = 30 * 86_400
+MAX_TASKS = 10_000_000
+MAX_LINE_MIB = 64
 _OPENERS: dict[str, Callable[..., Any]] = {".zstd": zstd.open, ".zst": zstd.open, ".gz": gzip.open}
 _JAVA_CODECS = (".lz4", ".lzf", ".snappy")  # framed in ways that only Spark's own libraries read
 
@@ -39,8 +42,10 @@ def read_tasks_per_second(path: Path) -> NDArray[np.int64]:
                 if event["Task End Reason"]["Reason"] == "Success":
                     launches.append(int(event["Task Info"]["Launch Time"]))
                     finishes.append(int(event["Task Info"]["Finish Time"]))
-            except (ValueError, KeyError, TypeError, OverflowError) as error:
+            except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
                 raise InputError(f"{place}: a task's event is damaged: copy it again") from error
+            if len(finishes) > MAX_TASKS:
+                raise InputError(f"{path} has over {MAX_TASKS:,} tasks: record a shorter run")
     if not finishes:
         raise InputError(f"{path} shows no finished task: name a Spark job's event log")
     if not ended:
@@ -69,7 +74,13 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
                 )
             opener = _OPENERS.get(suffix, open)
             with opener(part, "rt", encoding="utf-8-sig", errors="replace") as file:
-                for number, line in enumerate(file, start=1):
+                read_line = partial(file.readline, (MAX_LINE_MIB << 20) + 1)
+                for number, line in enumerate(iter(read_line, ""), start=1):
+                    if len(line) > MAX_LINE_MIB << 20:
+                        raise InputError(
+                            f"{part}, line {number}: an event of over {MAX_LINE_MIB} MiB. "
+                            "Record it with a lower spark.sql.maxPlanStringLength"
+                        )
                     yield f"{part}, line {number}", line
     except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error

@@ -1,38 +1,44 @@
-"""The one reader of numeric tables, as people and spreadsheets really save them."""
+"""The one reader of tables, as people and spreadsheets really save them."""
 
-import csv
-import gzip
-import io
 import math
-import re
-import zlib
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, islice
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
 from wattpace.errors import InputError
-from wattpace.files.numbers import CellError, is_number, parse_cells
+from wattpace.files.numbers import UNITS, CellError, Codes, Floats, Numbers, Texts, Unit
+from wattpace.files.rows import Cells, Rows, column_name, open_rows
+from wattpace.notes import say
 
-MAX_TABLE_BYTES = 512 * 2**20
-_MAX_LINES_ABOVE_HEADER = 50
-_DELIMITERS = ",;\t|"
-_COMMENT = re.compile(r"#(?![A-Z/0]{3})|```")  # but not a spreadsheet's #N/A or #DIV/0!
-_ROWS_PER_BATCH = 500  # small enough that the rows die young, unseen by the garbage collector
+MAX_TABLE_MIB = 512
+MAX_NUMBERS = 64_000_000
+MAX_TEXTS = 3_000_000  # distinct ones, at about 100 bytes and a few microseconds each
+_MOST_LISTED = 5
+
+
+class Labels(NamedTuple):
+    """A column of text: row `i` holds `texts[codes[i]]`."""
+
+    texts: list[str]
+    codes: Codes
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of numbers by name. A cell left empty is NaN."""
+    """Columns by name. A number left empty is NaN."""
 
     path: Path
-    columns: dict[str, NDArray[np.float64]]
-    lines: NDArray[np.int64]
+    columns: dict[str, Floats]
+    units: dict[str, Unit | None]
+    labels: dict[str, Labels]
+    lines: NDArray[np.int32]
+    left_out: list[str]
+    """The headings of the other columns that hold anything."""
 
     def require(self, name: str, valid: NDArray[np.bool_], expected: str) -> None:
         """Refuse the first row that is not `valid`, naming its line and what was `expected`."""
@@ -40,99 +46,114 @@ class Table:
             row = int(np.argmin(valid))
             value = self.columns[name][row]
             found = "empty" if math.isnan(value) else f"{value:g}"
-            raise InputError(
-                f"{self.path}, line {self.lines[row]}: {name} is {found}; give {expected}"
-            )
+            raise self.error(row, f"{name} is {found}; give {expected}")
+
+    def error(self, row: int, cause: str) -> InputError:
+        """An error that names the row's line."""
+        return InputError(f"{self.path}, line {self.lines[row]}: {cause}")
 
 
 def read_table(path: Path, required: Collection[str], *, keep_others: bool = False) -> Table:
-    """Read a CSV file, gzipped or not, whose header holds the `required` lower-case names."""
-    text = io.StringIO(_read_text(path), newline=None)
-    header_line, delimiter, header = _find_header(path, text, required)
-    wanted = [name for name in header if name in required or (name and keep_others)]
-    if repeated := [name for name, uses in Counter(wanted).items() if uses > 1]:
-        raise InputError(f"{path}, line {header_line}: two columns are named {repeated[0]!r}")
+    """Read a CSV file, gzipped or not, whose header holds the `required` lower-case names.
 
-    # Cells repeat, so each column keeps its distinct texts once and parses only those.
-    texts: dict[str, dict[str, int]] = {name: defaultdict(count().__next__) for name in wanted}
-    codes: dict[str, list[NDArray[np.int32]]] = {name: [] for name in wanted}
-    line_batches = []
-    rows = _data_rows(path, text, header_line, delimiter, header)
-    while batch := list(islice(rows, _ROWS_PER_BATCH)):
-        *cells_by_column, line_numbers = zip(*batch, strict=True)
-        line_batches.append(np.array(line_numbers, dtype=np.int64))
-        for name, cells in zip(header, cells_by_column, strict=True):
-            if name in texts:
-                codes[name].append(np.fromiter(map(texts[name].__getitem__, cells), np.int32))
-    if not line_batches:
-        raise InputError(f"{path} has no rows below its header on line {header_line}")
+    Whatever is left out is named on standard error.
+    """
 
-    lines = np.concatenate(line_batches)
-    # A column of remarks, or an empty one, is no data.
-    wanted = [name for name in wanted if name in required or any(map(is_number, texts[name]))]
+    def is_header(cells: Cells, below: Sequence[Cells]) -> bool:
+        return set(required) <= set(map(column_name, cells))
+
+    lack = f"the columns {', '.join(required)}"
+    with open_rows(path, [is_header], lack, MAX_TABLE_MIB) as rows:
+        wanted = [name for name in rows.names if name in required or (name and keep_others)]
+        refuse_repeats(rows, wanted)
+        table = read_columns(
+            rows,
+            numbers={name: rows.names.index(name) for name in wanted},
+            units={name: unit for name in wanted if (unit := UNITS.get(name.split("_")[-1]))},
+            may_be_words=set(wanted) - set(required),
+        )
+    cause = "numbers under a name" if keep_others else " and ".join(required)
+    columns = [f"left out {listed('column', table.left_out)}, as only {cause} are read"]
+    for note in rows.notes + columns * bool(table.left_out):
+        say(f"{path}: {note}")
+    return table
+
+
+def refuse_repeats(rows: Rows, names: Sequence[str]) -> None:
+    """Refuse a header in which one of these names stands twice."""
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise InputError(
+            f"{rows.path}, line {rows.header_line}: two columns are named {repeated[0]!r}"
+        )
+
+
+def listed(noun: str, names: Sequence[str]) -> str:
+    """Such as `the column 'note'`, or `7 columns ('a', 'b', …)`."""
+    shown = ", ".join(repr(name[:60]) for name in names[:_MOST_LISTED])
+    if len(names) == 1:
+        return f"the {noun} {shown}"
+    return f"{len(names):,} {noun}s ({shown}{', ...' * (len(names) > _MOST_LISTED)})"
+
+
+def read_columns(
+    rows: Rows,
+    *,
+    numbers: Mapping[str, int],
+    units: Mapping[str, Unit],
+    may_be_words: Collection[str] = (),
+    labels: Mapping[str, int] | None = None,
+) -> Table:
+    """Read the columns at these places, as numbers or as text. See `Numbers.decode`."""
+    labels, figures = labels or {}, Numbers(rows.delimiter)
+    encoders = {index: Texts() for index in labels.values()}
+    vocabularies = [figures, *encoders.values()]
+    encoders |= dict.fromkeys(numbers.values(), figures)
+    parts: dict[int, list[NDArray[Any]]] = {index: [] for index in encoders}
+    empty = set(range(len(rows.header))) - set(labels.values())
+    lines, count = [], 0
+    for batch in rows.batches():
+        lines.append(batch.lines)
+        count += len(batch.lines)
+        if count * max(len(numbers), 1) > MAX_NUMBERS:
+            raise InputError(
+                f"{rows.path} holds more than {MAX_NUMBERS:,} numbers: split or thin it"
+            )
+        for index, encoder in encoders.items():
+            parts[index].append(encoder.encode(batch.column(index)))
+        empty = {index for index in empty if not any(map(str.strip, batch.column(index)))}
+        if sum(len(texts.codes) for texts in vocabularies) > MAX_TEXTS:
+            raise InputError(
+                f"{rows.path} holds more than {MAX_TEXTS:,} different texts or time stamps: "
+                "round them, or split it"
+            )
+    if not lines:
+        raise InputError(f"{rows.path} has no rows below its header on line {rows.header_line}")
+
+    texts = {
+        name: _tidied(list(encoders[index].codes), np.concatenate(parts.pop(index)))
+        for name, index in labels.items()
+    }
+    table = Table(rows.path, {}, {}, texts, np.concatenate(lines), [])
+    lines.clear()
     try:
-        values = parse_cells({name: list(texts[name]) for name in wanted}, delimiter)
+        decoded = figures.decode({n: parts[i] for n, i in numbers.items()}, units, may_be_words)
     except CellError as error:
-        row = np.argmax(np.concatenate(codes[error.column]) == texts[error.column][error.text])
-        raise InputError(f"{path}, line {lines[row]}: {error}") from error
-    columns = {name: values[name][np.concatenate(codes[name])] for name in wanted}
-    return Table(path, columns, lines)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            content = file.read(MAX_TABLE_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
-    if len(content) > MAX_TABLE_BYTES:
-        raise InputError(f"{path} holds more than {MAX_TABLE_BYTES >> 20} MiB: split or thin it")
-    decoded = from_bytes(content).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text: save it as CSV")
-    return str(decoded)
-
-
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip().casefold())
-
-
-def _find_header(
-    path: Path, text: io.StringIO, required: Collection[str]
-) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(text, _MAX_LINES_ABOVE_HEADER), start=1):
-        for delimiter in _DELIMITERS:
-            head = line[: csv.field_size_limit()]
-            cells = next(csv.reader([head], delimiter=delimiter, skipinitialspace=True))
-            names = [_column_name(cell) for cell in cells]
-            if set(required) <= set(names):
-                return number, delimiter, names
-    raise InputError(
-        f"{path} has no header with the columns {', '.join(required)} "
-        f"in its first {_MAX_LINES_ABOVE_HEADER} lines"
+        raise table.error(error.row, str(error)) from error
+    known = empty | set(labels.values()) | {numbers[name] for name in decoded}
+    return replace(
+        table,
+        columns={name: values for name, (values, _) in decoded.items()},
+        units={name: unit for name, (_, unit) in decoded.items()},
+        left_out=[
+            heading or f"#{index + 1}"
+            for index, heading in enumerate(rows.header)
+            if index not in known
+        ],
     )
 
 
-def _data_rows(
-    path: Path, text: io.StringIO, header_line: int, delimiter: str, header: Sequence[str]
-) -> Iterator[list[str | int]]:
-    """Each row's cells, as many as the header has, and then its line number."""
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-    width = len(header)
-    try:
-        for cells in reader:
-            line = header_line + reader.line_num
-            # Most rows are whole and open with a digit, and need none of these checks.
-            if len(cells) != width or not cells[0][:1].isdigit():
-                names = [_column_name(cell) for cell in cells]
-                if not any(names) or names == header or _COMMENT.match(cells[0]):
-                    continue
-                if any(names[width:]):
-                    raise InputError(
-                        f"{path}, line {line}: {len(cells)} cells under a header of {width}. "
-                        "If commas mark decimals, save the file with semicolons between cells"
-                    )
-                cells = (cells + [""] * width)[:width]
-            yield [*cells, line]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {header_line + reader.line_num}: {error}") from error
+def _tidied(texts: list[str], codes: Codes) -> Labels:
+    """With texts that differ only in the space around them made one."""
+    merged = Texts()
+    recoded = merged.encode([text.strip() for text in texts])
+    return Labels(list(merged.codes), codes if len(merged.codes) == len(texts) else recoded[codes])

@@ -116,5 +116,6 @@ def _require_unbroken_runs(table: Table, order: Indices, run_starts: Indices) ->
         "second",
         follows,
         "each setting's seconds once each, counted from 0 without gaps "
-        "(every column of numbers but second, watts and work is a knob)",
+        "(every column of numbers but second, watts and work is a knob)"
+        + "".join(f". If {name!r} is a knob, give it in numbers" for name in table.left_out[:3]),
     )

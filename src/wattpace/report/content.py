@@ -57,5 +57,5 @@ def number(value: object, unit: str = "") -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if not isinstance(value, int | float):
-        return str(value)
+        return str(value).encode(errors="backslashreplace").decode()  # matplotlib needs UTF-8
     return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + unit
