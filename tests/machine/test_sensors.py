@@ -10,7 +10,6 @@ from wattpace.machine import sysfs
 from wattpace.machine.grant import Grant
 from wattpace.machine.sensors import choice, counters
 from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
-from wattpace.machine.sensors.command import watts_in
 from wattpace.machine.sensors.counters import ModelSensor
 from wattpace.machine.sensors.polled import PolledSensor
 from wattpace.machine.topology import Topology
@@ -97,7 +96,7 @@ def test_hwmon_energy_counter(tmp_path, sensor, one_second_later):
 
 
 @pytest.mark.parametrize(
-    "command", ["echo 0", "echo nan", "echo -5", "echo 4294967", "echo 50; exit 1", "echo 1,5"]
+    "command", ["echo 0", "echo nan", "echo -5", "echo 4294967", "echo 50; exit 1", "echo 1,500"]
 )
 def test_a_bad_reading_is_never_a_number(sensor, command, monkeypatch):
     monkeypatch.setattr(choice, "_PATIENCE_S", 0)
@@ -109,12 +108,6 @@ def test_a_bad_reading_is_never_a_number(sensor, command, monkeypatch):
 def test_commands_are_summed_and_may_hold_a_plus(sensor):
     with closing(sensor("command:echo $((20+1))+command:echo 1.2kW")) as both:
         assert first_reading(both) == 1221
-
-
-def test_watts_are_found_in_a_meters_prose():
-    assert watts_in("Outlet 3\n Instantaneous power reading:   231 Watts\n") == 231
-    with pytest.raises(InputError, match="2 figures"):
-        watts_in("now 200 W, peak 300 W")
 
 
 def test_a_repeat_from_a_slow_meter_is_not_a_new_sample():

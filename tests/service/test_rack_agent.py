@@ -40,7 +40,7 @@ def test_signals_from_a_file_a_command_and_python(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("command", "words"),
-    [("echo 1,5", "one number"), ("exit 3", "status 3"), ("sleep 50 | cat", "did not finish")],
+    [("echo 1,500", "one number"), ("exit 3", "status 3"), ("sleep 50 | cat", "did not finish")],
 )
 def test_a_failed_signal_says_why(tmp_path, command, words):
     with pytest.raises(WattpaceError, match=words):

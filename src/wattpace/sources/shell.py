@@ -1,6 +1,7 @@
 """The user's own commands. Messages never quote one, as it may hold a login."""
 
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -10,10 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wattpace.errors import MachineError
+from wattpace.sources.limits import MOST_BYTES
 
 _LOOK_S = 0.05  # how soon an exit is noticed while something left behind holds the pipes open
 _PIPE_BYTES = 2**16
-_COMPLAINT_BYTES = 200
+_COMPLAINT_CHARACTERS = 200
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^\s/]{0,999}@|(?<=\S)\?\S+")
 
 
 class ShellCommand:
@@ -32,7 +35,7 @@ class ShellCommand:
             process.wait(timeout_s)
         _check_status(process.returncode, b"")
 
-    def output(self, timeout_s: float, most_bytes: int, variables: Mapping[str, str]) -> bytes:
+    def output(self, timeout_s: float, variables: Mapping[str, str] = {}) -> bytes:
         """Run it, and return what it printed."""
         deadline_s = time.monotonic() + timeout_s
         printed, complaint = bytearray(), bytearray()
@@ -50,8 +53,8 @@ class ShellCommand:
                     pipe.data.extend(chunk := os.read(pipe.fd, _PIPE_BYTES))
                     if not chunk:
                         pipes.unregister(pipe.fd)
-                if max(len(printed), len(complaint)) > most_bytes:
-                    raise MachineError(f"the command printed over {most_bytes:,} bytes")
+                if max(len(printed), len(complaint)) > MOST_BYTES:
+                    raise MachineError(f"the command printed over {MOST_BYTES:,} bytes")
                 if not has_ended and time.monotonic() > deadline_s:
                     raise subprocess.TimeoutExpired("sh", timeout_s)
             process.wait(max(deadline_s - time.monotonic(), _LOOK_S))
@@ -94,5 +97,6 @@ class ShellCommand:
 def _check_status(status: int, complaint: bytes) -> None:
     if status:
         ending = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
-        words = " ".join(complaint[-_COMPLAINT_BYTES:].decode(errors="replace").split())
+        said = _LOGIN_OR_QUERY.sub("", complaint[-_PIPE_BYTES:].decode(errors="replace"))
+        words = " ".join(said.split())[-_COMPLAINT_CHARACTERS:]
         raise MachineError(f"the command {ending}" + (f" ({words})" if words else ""))

@@ -1,7 +1,6 @@
 """The caller's side: JSON over HTTP with a token, and never the token in the clear."""
 
 import json
-import ssl
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,9 @@ from typing import Any
 import httpx2
 
 from wattpace.errors import InputError, WattpaceError
-from wattpace.transport.addresses import is_loopback
+from wattpace.transport.connection import connect, is_private, is_untrusted, parse_url
+
+_EXAMPLE = "https://rack.example:8750"
 
 
 class ServiceError(WattpaceError):
@@ -28,15 +29,14 @@ class Client:
         self, url: str, token: str, *, ca_file: Path | None = None, timeout_s: float = 5.0
     ) -> None:
         self.url = url.rstrip("/")
-        # Loading the system's certificates is slow, and plain HTTP has no use for them.
-        trust = _trust(ca_file) if _uses_tls(url) else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._http = httpx2.Client(
-            base_url=self.url,
-            headers={"Authorization": f"Bearer {token}"},
-            verify=trust,
-            timeout=timeout_s,
-            trust_env=False,
-        )
+        address = parse_url(url, "the service's address", _EXAMPLE)
+        if address.userinfo:
+            raise InputError(f"the service's address holds a login: give one such as {_EXAMPLE}")
+        if not is_private(address):
+            raise InputError(f"the address is {url!r}, which would expose the token: use https://")
+        self._http = connect(address, ca_file, timeout_s)
+        self._http.base_url = self.url
+        self._http.headers["Authorization"] = f"Bearer {token}"
 
     def get(self, path: str, **query: Any) -> Any:
         """The answer's JSON."""
@@ -67,29 +67,8 @@ class Client:
                     raise ServiceError(reason, response.status_code)
                 yield response
         except (httpx2.HTTPError, json.JSONDecodeError, UnicodeDecodeError) as error:
-            unverified = "CERTIFICATE_VERIFY_FAILED" in str(error)
-            remedy = ". Give the certificate to trust as the CA file" if unverified else ""
+            remedy = ". Give the certificate to trust as the CA file" if is_untrusted(error) else ""
             raise ServiceError(f"no usable answer from {self.url}: {error}{remedy}") from error
-
-
-def _uses_tls(url: str) -> bool:
-    try:
-        address = httpx2.URL(url)
-    except httpx2.InvalidURL:
-        address = httpx2.URL()
-    valid = address.host and not address.userinfo and 0 <= (address.port or 0) < 2**16
-    if not valid or address.scheme not in ("http", "https"):
-        raise InputError(f"the address is {url!r}: give one such as https://rack.example:8750")
-    if address.scheme == "http" and not is_loopback(address.host):
-        raise InputError(f"the address is {url!r}, which would expose the token: use https://")
-    return address.scheme == "https"
-
-
-def _trust(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise InputError(f"{ca_file} is not a PEM certificate file: {error}") from error
 
 
 def _reason(response: httpx2.Response) -> str:

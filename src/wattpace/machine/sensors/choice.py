@@ -12,14 +12,13 @@ from wattpace.machine.grant import Grant
 from wattpace.machine.rapl import read_zones
 from wattpace.machine.sensors import hwmon
 from wattpace.machine.sensors.base import Sensor
-from wattpace.machine.sensors.command import watts_in
 from wattpace.machine.sensors.counters import ModelSensor, RaplSensor
+from wattpace.machine.sensors.meter import Meter, polled
 from wattpace.machine.sensors.nvml import GpuSensor
-from wattpace.machine.sensors.polled import TIMEOUT_S, PolledSensor
 from wattpace.machine.sensors.sum import Sum
-from wattpace.sources.shell import ShellCommand
+from wattpace.sources import WATTS, is_source, open_source
 
-_KINDS = ("rapl", "hwmon", "nvml", "redfish", "command", "model")
+_KINDS = ("rapl", "hwmon", "nvml", "redfish", "model", "command", "file", "https?")
 _PLUS = re.compile(rf"\+(?=(?:{'|'.join(_KINDS)})(?:$|[:+]))")
 _OTHER_WAYS = (
     "name a meter with --sensor redfish:https://BMC or --sensor 'command:PROGRAM', "
@@ -94,17 +93,12 @@ def _open_one(spec: str, options: SensorOptions, grant: Grant) -> Sensor:
         )
 
         client = RedfishClient.from_environment(detail, options.environment)
-        return client.sensor(options.interval_s, options.lag_s)
-    if kind == "command" and detail:
-        command = ShellCommand(detail)
-        return PolledSensor(
-            lambda: watts_in(command.output(TIMEOUT_S, 2**20, {}).decode(errors="replace")),
-            name=kind,
-            covers="all that the command's meter measures",
-            period_s=period_s,
-            lag_s=options.lag_s or 0.0,
-            on_close=command.stop,
-        )
+        return polled([client.meter()], options.interval_s, options.lag_s)
+    if is_source(spec):
+        source = open_source(spec, "--sensor", WATTS, options.environment)
+        meter = "the command's meter" if kind == "command" else source.label
+        covers = f"all that {meter} measures"
+        return polled([Meter(kind, covers, source.read, source.close)], period_s, options.lag_s)
     if spec == "model":
         if options.idle_w is None or options.peak_w is None:
             raise InputError("--sensor model needs both ends, as in --idle 20W --peak 120W")

@@ -21,6 +21,7 @@ class AgentConfig(Settings):
     server: str | None = None
     folder: Path = Path()
 
+    signal: str | None = None
     signal_file: Path | None = None
     signal_command: str | None = None
     signal_url: str | None = None

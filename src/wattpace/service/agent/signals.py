@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pkgutil import resolve_name
 
-import httpx2
-
-from wattpace.errors import InputError, needs_extra
+from wattpace.errors import InputError
 from wattpace.service.agent.config import AgentConfig
-from wattpace.sources.shell import ShellCommand
+from wattpace.sources import open_source
+from wattpace.sources.documents import parse_selector
+from wattpace.sources.pick import Pick
+from wattpace.sources.source import from_command, from_file, from_url
 
 Signal = Callable[[float], float]
 """Given the seconds that it may take. It may raise anything."""
@@ -16,16 +18,20 @@ Signal = Callable[[float], float]
 
 def open_signal(config: AgentConfig) -> Signal:
     """The source that the configuration names."""
-    config.one_of("signal_file", "signal_command", "signal_url", "signal_python")
-    if path := config.signal_file:
-        return lambda _: _number(path.read_text(encoding="utf-8-sig"), str(path))
-    if (command := config.signal_command) is not None:
-        shell = ShellCommand(command, config.folder)
-        return lambda timeout_s: _number(
-            shell.output(timeout_s, 4096, {}).decode(errors="replace"), "the output"
-        )
+    config.one_of("signal", "signal_file", "signal_command", "signal_url", "signal_python")
+    if config.signal is not None:
+        return open_source(config.signal, "signal", folder=config.folder).read
+    if config.signal_file:
+        return from_file(config.signal_file).read
+    if config.signal_command is not None:
+        return from_command(config.signal_command, config.folder).read
     if config.signal_url is not None:
-        return _scraper(config.signal_url, config.signal_metric or "")
+        if not parse_selector(metric := config.signal_metric or ""):
+            raise InputError(
+                f'signal_metric is {metric!r}: give one such as queue_length{{queue="jobs"}}'
+            )
+        page = from_url(config.signal_url, "signal_url")
+        return replace(page, pick=Pick(metric, adds_up=True)).read
     sys.path.append(str(config.folder.absolute()))
     try:
         callback = resolve_name(config.signal_python or "")
@@ -35,36 +41,3 @@ def open_signal(config: AgentConfig) -> Signal:
             "give MODULE:FUNCTION"
         ) from error
     return lambda _: float(callback())
-
-
-def _number(text: str, place: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(f"{place} holds {text[:40]!r}: give one number, such as 0.7") from None
-
-
-def _scraper(url: str, selector: str) -> Signal:
-    with needs_extra("service"):
-        from prometheus_client.parser import text_string_to_metric_families as parse
-    try:
-        [[wanted]] = [family.samples for family in parse(f"{selector} 0")]
-    except (ValueError, IndexError):
-        raise InputError(
-            f'signal_metric is {selector!r}: give one such as queue_length{{queue="jobs"}}'
-        ) from None
-    http = httpx2.Client(trust_env=False)
-
-    def scrape(timeout_s: float) -> float:
-        lines = http.get(url, timeout=timeout_s).raise_for_status().text.splitlines()
-        values = [
-            sample.value
-            for family in parse("\n".join(line for line in lines if line.startswith(wanted.name)))
-            for sample in family.samples
-            if sample.name == wanted.name and wanted.labels.items() <= sample.labels.items()
-        ]
-        if not values:
-            raise InputError(f"{url} has no series {selector}")
-        return sum(values)
-
-    return scrape

@@ -1,0 +1,82 @@
+"""The figures in text for people: `name: value` lines, tables with bars, and sentences."""
+
+import re
+from collections.abc import Iterator
+
+from wattpace.sources.figures import WATTS, Figure, unit_in
+
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
+_NUMBER = (
+    r"[-+−]?(?:\d{1,3}(?:[ \xa0\u202f\u2009]\d{3}(?!\d))+(?:[.,]\d+)?|\.?\d+(?:[.,'\u2019]\d+)*)"
+    r"(?:[eE][-+]?\d+)?"
+)
+_UNIT = r"(?:[^\W\d_]|[%°])[\w/·-]*"
+_CELL = re.compile(rf"({_NUMBER})\s*({_UNIT})?")
+_IN_A_LINE = re.compile(
+    r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # a time of day, which is passed over
+    rf"|(?<![\w.,+−'\u2019/<>-])(?P<number>(?>{_NUMBER}))\.?(?=[ \t\xa0]{{0,20}}(?P<unit>{_UNIT})|)"
+)
+_ABSENT = re.compile(r"\[?(?:na|n/a|no reading|disabled|unavailable|unknown|null)\]?", re.I)
+_ABOUT_POWER = re.compile(r"power|pwr", re.I)
+_NO_NUMBER = "n/a"
+_LONGEST_LINE = 2000
+
+
+def figures_in_lines(text: str) -> Iterator[Figure]:
+    """Each figure that has a name before it, is marked as watts, or ends its line."""
+    for line in _COLOUR.sub("", text).splitlines():
+        if len(line) <= _LONGEST_LINE:
+            found = list(_in_row(line)) if "|" in line else []
+            yield from found or _in_sentence(line.strip())
+
+
+def _in_row(line: str) -> Iterator[Figure]:
+    """A row of `ipmitool sensor` and its like: a name, one reading, and then its thresholds."""
+    cells = [cell.strip() for cell in line.split("|")]
+    start = next((at for at, cell in enumerate(cells) if cell[:1].isalpha()), len(cells) - 1)
+    name, *rest = cells[start:]
+    if any(figure.unit for figure in _in_sentence(name) if WATTS.scale(figure.unit)):
+        return  # the bars divide several figures, each with its own name
+    readings = []
+    for cell, after in zip(rest, [*rest[1:], ""], strict=False):
+        unit = after if WATTS.scale(after) or after in ("Volts", "Amps", "RPM", "V", "A") else ""
+        if _ABSENT.fullmatch(cell):
+            readings.append(_absent(name, unit))
+        elif (match := _CELL.fullmatch(cell)) and match[2] != "h":  # 77h is the sensor's number
+            readings.append(Figure(name, match[1], match[2] or unit))
+    marked = [figure for figure in readings if figure.unit]
+    if len(marked) > 1 and marked[0].number != _NO_NUMBER:
+        yield from (figure for figure in marked if figure.number != _NO_NUMBER)
+    else:
+        yield from (marked or readings)[:1]
+
+
+def _in_sentence(line: str) -> Iterator[Figure]:
+    name, _, value = line.rpartition(":")
+    if name and _ABSENT.fullmatch(value.strip()):
+        yield _absent(_tidy(name), unit_in(name))
+        return
+    start = 0
+    for match in _IN_A_LINE.finditer(line):
+        if not (number := match["number"]) or match.start() < start:
+            continue
+        unit, before = match["unit"] or "", line[start : match.start()]
+        is_watts = WATTS.scale(unit) is not None
+        if unit and not is_watts and line[match.end("unit") :].startswith((":", "=")):
+            unit = ""  # it is the next figure's name
+        end = match.end("unit") if unit else match.end()
+        is_named = before.rstrip(" \t\"'").endswith((":", "="))
+        if is_named or is_watts or not line[end:].strip("\"' "):
+            if " " in number and before.strip() and not is_named:
+                number = number.replace(" ", " or ")  # "Outlet 3 231 W"
+            yield Figure(_tidy(before), number, unit or unit_in(before))
+            start = end
+
+
+def _absent(name: str, unit: str) -> Figure:
+    """A meter that is silent still counts among the choices, or a part would stand in for it."""
+    return Figure(name, _NO_NUMBER, unit or ("W" if _ABOUT_POWER.search(name) else ""))
+
+
+def _tidy(name: str) -> str:
+    return " ".join(name.split()).strip(" :=,;|(\"'")
