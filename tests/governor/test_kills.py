@@ -7,7 +7,7 @@ import pytest
 
 from tests.governor.runs import eventually
 from wattpace.machine.processes import Process
-from wattpace.machine.restore.guard import claim
+from wattpace.machine.restore.claims import claim
 
 COUNTS_INTERRUPTS = "trap 'echo interrupted' INT; echo ready; until read line; do :; done"
 
@@ -64,15 +64,15 @@ def test_a_successor_can_claim_the_package_as_soon_as_the_journal_has_gone(start
     run = start("--cap=60W", "--exclusive")
     run.wait_for_rows(2)
     package = f"{server.root} package 0"
-    assert claim(package) is None
+    assert claim(package, run.state) is None
     (journal,) = run.state.glob("journal-*/*.json")
     os.killpg(run.pid, signal.SIGKILL)
     deadline_s = time.monotonic() + 30
     while journal.exists():  # with no pause, as the guard ends a moment later
         assert time.monotonic() < deadline_s
-    holder = claim(package)
-    assert holder
-    holder.close()
+    holder = claim(package, run.state)
+    assert holder is not None
+    os.close(holder)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WATTPACE_KILLS", "12"))))

@@ -7,7 +7,8 @@ from itertools import count
 
 import pytest
 
-from wattpace.governor.governor import Governor, TunerOptions
+from wattpace.governor.cap import Cap
+from wattpace.governor.governor import Governor, Tuning
 from wattpace.machine import sysfs
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs.controls import take_controls
@@ -58,7 +59,7 @@ class Load:
 
 @pytest.fixture
 def govern(server, tmp_path):
-    def govern(sensor, ticks, each_tick=lambda governor, tick: None, policy=Climber, load=None):
+    def govern(sensor, ticks, each_tick=lambda cap, step: None, policy=Climber, load=None):
         notes, left = [], count(ticks, -1)
 
         def wait_until(deadline_s):
@@ -70,10 +71,10 @@ def govern(server, tmp_path):
             take_controls(grant, tmp_path / "state", notes.append, names=["cpu_ghz"]) as controls,
             closing(ProgressMeter(load or controls.processes, "cpu-time")) as progress,
         ):
-            governor = Governor(controls, sensor, 100.0, TunerOptions(policy), notes.append)
-            governor.run(
-                progress, wait_until, lambda t, *_: each_tick(governor, t), interval_s=INTERVAL_S
-            )
+            cap, tuning = Cap.constant(100.0), Tuning(policy, interval_s=INTERVAL_S)
+            governor = Governor(controls, sensor, cap, tuning, notes.append)
+            for step in governor.steps(progress, wait_until):
+                each_tick(cap, step)
         return governor, notes
 
     return govern
@@ -89,10 +90,10 @@ def test_a_lagging_meters_reading_is_told_for_its_own_setting(govern, server):
 def test_a_lower_cap_holds_from_the_next_interval(govern, server):
     seen = []
 
-    def lower(governor, tick):
+    def lower(cap, tick):
         seen.append((tick.setting["cpu_ghz"], server.limit_w(0)))
         if len(seen) == 30:
-            governor.heed(15.0)
+            cap.change({"standing_w": 15.0})
 
     govern(FrequencyMeter(server, lag=1), ticks=40, each_tick=lower)
     assert seen[29][0] > 1.5

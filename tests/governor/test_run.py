@@ -33,7 +33,9 @@ def test_a_burner_is_held_under_the_cap_and_ends_with_its_own_status(start, serv
     assert server.limit_w(0) <= 60
     assert run.finish() == 7
     assert fmean(server.history) < 60
-    assert fmean(watts > 66 for watts in server.history) < 0.1
+    assert (
+        max(fmean(server.history[at : at + 100]) for at in range(len(server.history))[:-100]) < 66
+    )
     summary = run.summary()
     assert summary["mean_w"] == pytest.approx(fmean(server.history), rel=0.2)
     assert (summary["kind"], summary["backstop"], summary["exit_status"]) == ("run", True, 7)
@@ -56,14 +58,19 @@ def test_the_quota_binds_a_job_that_believes_it_has_every_cpu(start):
 @several_cpus
 @pytest.mark.parametrize("kinds", ["cgroup,cgroup2", "cgroup"])
 def test_affinity_alone_follows_an_orphan_and_frees_it_afterwards(start, server, kinds):
-    script = "(sleep 60 >&- 2>&- & echo $!); exec cat"
+    script = "(trap '' TERM; sleep 60 >&- 2>&- & echo $!); exec cat"
     options = ["--cap=60W", "--policy=static", "--knobs=cores"]
     run = start(*options, script=script, prefix=hiding_cgroups(kinds))
     orphan = int(run.process.stdout.readline())
     assert len(os.sched_getaffinity(orphan)) == 1
     os.sched_setaffinity(orphan, HOST_CPUS)
     eventually(lambda: len(os.sched_getaffinity(orphan)) == 1)
+    run.process.stdin.close()
+    run.process.stdin = None
+    assert "stays under the cap" in "".join(run.process.stderr.readline() for _ in range(2))
+    run.process.terminate()
     assert run.finish() == 0
+    assert "no longer under the cap" in run.stderr
     assert Process.of(orphan).is_running()
     assert sorted(os.sched_getaffinity(orphan)) == HOST_CPUS
     assert run.left_nothing()
@@ -179,7 +186,9 @@ def test_under_sudo_the_job_and_its_results_are_the_invoking_users(server, wattp
 
 def test_jobs_are_remembered_listed_and_forgotten(start, wattpace):
     for remembered in (False, True):
-        run = start("--cap=60W", "--name=../nightly", script=BURNS_UNTIL_INPUT_ENDS)
+        run = start(
+            "--cap=60W", "--name=../nightly", "--knobs=cpu_ghz", script=BURNS_UNTIL_INPUT_ENDS
+        )
         run.wait_for_rows(3)
         run.finish()
         assert run.summary()["remembered"] is remembered

@@ -171,6 +171,17 @@ def test_a_write_that_did_not_take_is_noticed(server, take):
     assert notes == ["a write to max_freq_khz did not take"]
 
 
+@pytest.mark.parametrize("theirs_khz", [3_000_000, 3_600_000])
+def test_a_limit_that_another_program_lifts_is_put_in_force_again(server, take, theirs_khz):
+    with take(range(8)) as controls:
+        controls.apply(controls.floor)
+        for cpu in range(8):
+            sysfs.write(server.frequency_file(cpu), theirs_khz)
+        controls.check()
+        assert {sysfs.read_int(server.frequency_file(cpu)) for cpu in range(8)} == {800_000}
+    assert sysfs.read_int(server.frequency_file(5)) == theirs_khz
+
+
 def test_a_value_that_the_driver_rounds_is_still_put_back(server, take, monkeypatch):
     def write_rounded(path, value, permits, write_if=sysfs.write_if):
         write_if(path, int(value) // 400_000 * 400_000, permits)
@@ -228,5 +239,5 @@ def test_cgroup_v2_files_under_a_schedulers_quota(tmp_path):
     group = Cgroup.of_process(tmp_path / "proc")
     assert group.folders.keys() == {"cpu", "cpuacct"}
     assert (group.granted_cpus(), group.cpu_time_s()) == (2.5, 1.5)
-    assert list(group.quota_writes(0.7).values()) == ["35000 50000"]
-    assert list(group.quota_writes(None).values()) == ["max 50000"]
+    assert list(group.quota_writes(0.7).values()) == ["14000 20000"]
+    assert list(group.quota_writes(None).values()) == ["max 20000"]

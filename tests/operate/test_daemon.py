@@ -81,8 +81,8 @@ def test_work_from_before_governing_is_not_counted_in_the_first_interval(burner,
         eventually(lambda: group.cpu_time_s() > attached_s + 0.3)
         knobs.apply(knobs.floor)
         before_s = group.cpu_time_s()
-        waits = {"interval_s": 1.0, "wait_until": lambda _: True, "on_tick": print}
-        tick, _ = LiveServer(knobs, attached.sensor, attached.progress, **waits).tick()
+        waits = {"interval_s": 1.0, "wait_until": lambda _: True}
+        tick = LiveServer(knobs, attached.sensor, attached.progress, **waits).measure(now=True)
         assert tick.busy_cpus * tick.duration_s <= group.cpu_time_s() - before_s + 1e-6
 
 
@@ -93,7 +93,8 @@ def test_a_quota_that_its_manager_lifts_is_noticed(burner, tmp_path, monkeypatch
     with attach(target, print) as attached:
         attached.knobs.apply(attached.knobs.floor)
         assert attached.is_intact()
-        burner.limit(None)
+        burner.limit(1.5)
+        attached.knobs.check()
         assert not attached.is_intact()
 
 

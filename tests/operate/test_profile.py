@@ -9,7 +9,7 @@ from tests.governor.runs import eventually
 from tests.operate.services import MODEL
 from wattpace.errors import InputError, MachineError
 from wattpace.files.recording import Recording
-from wattpace.governor.live import Tick
+from wattpace.governor.loop import Reading
 from wattpace.machine import sysfs
 from wattpace.machine.processes import Process
 from wattpace.machine.sensors.counters import ModelSensor
@@ -86,7 +86,9 @@ def test_the_time_left_allows_for_slower_settings():
 
 def test_seconds_keep_the_runs_length_and_no_long_gap_is_made_up():
     def ticks(*rows):
-        return [Tick(second, 1.0, {}, watts, work, None) for second, watts, work in rows]
+        begins_s = [0, *(second for second, _, _ in rows)]
+        spans = zip(begins_s, rows, strict=False)
+        return [Reading(watts, work, end_s - began_s) for began_s, (end_s, watts, work) in spans]
 
     sensor = ModelSensor(20, 120)
     run = ticks((1, 50, None), (2, None, 3), (4, 60, None), (4.1, None, 7))

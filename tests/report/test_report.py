@@ -51,7 +51,7 @@ def test_a_run_page_says_that_its_watts_are_estimated(wattpace, tmp_path, visit)
     text, charts = visit(tmp_path / "out" / "report.html")
     assert "Watts estimated from CPU time" in text
     assert MARKUP in text
-    assert charts == 3
+    assert charts == 4
 
 
 def test_a_rack_page_shows_queues_where_there_are_any(wattpace, tmp_path, visit):

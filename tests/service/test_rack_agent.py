@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tests.service.serving import wait_for
 from wattpace.errors import InputError, WattpaceError
-from wattpace.governor.cap_control import Caps
+from wattpace.governor.cap import Caps
 from wattpace.rack.priced.bulletin import Bulletin
 from wattpace.service.agent.config import AgentConfig
 from wattpace.service.agent.decider import Decider

@@ -24,6 +24,7 @@ from wattpace.circuit.messages import (
     Session,
     Start,
 )
+from wattpace.control.throttle import most_w_per_cpu
 from wattpace.errors import InputError, MachineError
 from wattpace.governor.live import LiveServer
 from wattpace.machine.sensors.choice import first_reading
@@ -55,7 +56,6 @@ class _Lease:
             attached.progress,
             interval_s=join.interval_s,
             wait_until=lambda _: True,  # the governor keeps the time
-            on_tick=lambda _: None,
         )
         self._server.apply(attached.knobs.floor)
 
@@ -68,13 +68,13 @@ class _Lease:
         return Receipt(backstop=self._turn(order.setting, order.limit_w))
 
     def report(self) -> Report:
-        measured = self._server.tick()
-        assert measured, "the wait never ends the work"
-        tick, is_new = measured
-        if (backstop := self.attached.knobs.backstop) and tick.duration_s > _SHORTEST_METERED_S:
-            backstop.measure()
-            if tick.watts is not None and not self.attached.sensor.estimated:
-                backstop.learn(tick.watts)
+        tick = self._server.measure(now=True)
+        assert tick
+        is_new = tick.is_settled
+        backstop = self.attached.knobs.backstop
+        is_metered = tick.duration_s > _SHORTEST_METERED_S and not self.attached.sensor.estimated
+        if backstop and is_metered and tick.watts is not None:
+            backstop.learn(tick.watts)
         return Report(
             watts=tick.watts or None,
             is_new=is_new and not self.is_holding,
@@ -146,7 +146,9 @@ class Node:
             knobs=attached.knobs.knobs,
             worst_case_w=self._worst_case_w,
             estimated=attached.sensor.estimated,
-            most_w_per_cpu=attached.sensor.most_w_per_cpu,
+            most_w_per_cpu=min(
+                attached.sensor.most_w_per_cpu, most_w_per_cpu(attached.knobs.width)
+            ),
             progress="instructions" if attached.progress.source == "instructions" else "cpu-time",
         )
 

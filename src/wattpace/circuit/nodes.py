@@ -35,6 +35,7 @@ class Nodes(Sensor):
     covers_cpus = False  # each node checks its own meter against its own load
     problem = "no node gives one"
     backstop: Backstop | None = None
+    width = 1.0  # unused, as each node states the most that a CPU of its own could cost
 
     def __init__(self, nodes: Sequence[RemoteNode], notify: Notify, *, mean: bool) -> None:
         self._all, self._notify = nodes, notify
@@ -142,9 +143,16 @@ class Nodes(Sensor):
         self._each(send)
         return all(node.has_backstop for node in self._all)
 
-    def leave_safe(self, setting: Values, cap_w: float) -> None:
+    def leave_safe(self, setting: Values, cap_w: float, load: float = 0.0) -> None:
         """Name the setting that nodes hold if this governor goes silent. `limit` sends it."""
         self._safe = setting, cap_w
+
+    def safe_at_full_load(self, setting: Values, busy_cpus: float) -> Setting:
+        """The setting as it is: the nodes do not say how much of their CPU time is in use."""
+        return dict(setting)
+
+    def hold_safe(self) -> None:
+        """Nothing to do, as the nodes act on our silence."""
 
     def check(self) -> None:
         """Once an interval: count who is unread, and try for silent nodes without waiting."""

@@ -1,173 +1,265 @@
-"""Hold a set of processes under a cap: the tuner, the backstop and the safe setting together."""
+"""Hold a set of processes under a cap: the throttle, the tuner, the backstop and the safe level."""
 
 import math
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
 
-from wattpace.errors import MachineError
-from wattpace.governor.live import Knobs, LiveServer, Progress, Tick
-from wattpace.governor.loop import govern
+from wattpace.control.throttle import Glance, Throttle, most_w_per_cpu
+from wattpace.errors import InputError, MachineError
+from wattpace.governor.gauge import first_glance
+from wattpace.governor.live import Knobs, LiveServer, Progress, tick_s
+from wattpace.governor.loop import Step, govern
+from wattpace.governor.throttled import ThrottledServer
+from wattpace.machine.knobs.actuator import WaitUntil
+from wattpace.machine.knobs.clock import Clock
+from wattpace.machine.knobs.controls import Controls
 from wattpace.machine.restore.journal import Notify
 from wattpace.machine.sensors.base import Sensor
-from wattpace.machine.sensors.choice import first_reading
-from wattpace.tuner import Status, Tuner
+from wattpace.tuner import DEFAULT_POLICY, POLICIES, Setting, Status, Tuner
 
 RAPL_POLICY = "rapl"
 _START_SHARE = 0.85  # of the watts between idle and the cap
 _RAPL_POLICY_AIM = 0.97  # a limit bounds an average, so readings scatter around it
 _READINGS_TO_SHOW_CAP_UNMET = 3
-_NOTHING_TO_TURN = {"cpu_quota": [1.0]}
+_NOTHING_TO_TURN = {"nothing": [0.0]}
+_SAFE_LOAD_BAND, _LIMIT_BAND = 0.04, 0.004
+_SILENT_METER_S = 65.0
 
 
 @dataclass(frozen=True)
-class TunerOptions:
-    """What is passed on to the tuner."""
+class Tuning:
+    """How the user wants the cap held."""
 
     policy: str | None = None
     seed: int = 0
-    memory: Mapping[str, Any] | None = None
-    extra: Mapping[str, Any] = field(default_factory=dict)
-    """The policy's own options, such as `risk`."""
-    start: Mapping[str, float] | None = None
-    """A setting shown to be safe under this cap. Default: a cautious estimate."""
+    risk: float | None = None
+    interval_s: float = 1.0
+    window_s: float | None = None
+    """The cap bounds the mean over any such span. Default: a second."""
 
-    def check(self) -> None:
-        """Refuse a policy or an option that does not exist, before any knob is touched."""
-        Tuner({"knob": [0]}, 1.0, policy=self.policy, seed=self.seed, **self.extra)
+    @property
+    def wants_throttle(self) -> bool:
+        """The theses' policies answer for the cap themselves, as published."""
+        return self.policy in (None, DEFAULT_POLICY)
+
+    def check(self, *also: str) -> None:
+        """Refuse what does not exist or fit, before any knob is touched. `also` are policies."""
+        if self.policy not in (None, *POLICIES, *also):
+            names = ", ".join([*POLICIES, *also])
+            raise InputError(f"--policy is {self.policy!r}: choose one of {names}")
+        for option, value in ("--risk", self.risk), ("--window", self.window_s):
+            if value is not None and not self.wants_throttle:
+                raise InputError(f"{option} is for the default policy: drop it, or --policy")
+        if self.risk is not None and not 0 < self.risk < math.inf:
+            raise InputError(f"--risk is {self.risk:g}: give a number above zero")
+
+
+class CapSource(Protocol):
+    """What a governor needs of a `Cap`."""
+
+    def now_w(self) -> float: ...
+    def lasting_w(self) -> float: ...
 
 
 class Governor:
     """Making one refuses a cap that cannot be met, and puts the knobs at a safe start.
 
-    `heed` changes the cap while `run` runs. An infinite cap only measures. For work that
-    `is_running` already, no cap is refused: the safest setting is better than none.
+    The cap is held by a throttle where `controls` has an actuator, and otherwise by the tuner.
+    An infinite cap only measures.
+
+    Args:
+        memory: What the tuner learned before.
+        start: With no throttle, a setting shown to be safe. Default: a cautious estimate.
+        stand_in: A counter that follows a slow sensor.
+        running: For work that is running already, how it was found. No cap is then refused, as
+            the safest setting is better than none.
     """
 
     def __init__(
         self,
         controls: Knobs,
         sensor: Sensor,
-        cap_w: float,
-        options: TunerOptions,
+        cap: CapSource,
+        tuning: Tuning,
         notify: Notify,
         *,
-        is_running: bool = False,
+        memory: Mapping[str, Any] | None = None,
+        start: Setting | None = None,
+        stand_in: Sensor | None = None,
+        running: Glance | None = None,
     ) -> None:
-        self.cap_w = self._cap_in_force_w = self._standing_cap_w = cap_w
-        self._unmet_readings, self._remembered = 0, options.memory is not None
-        self._controls, self._sensor, self._notify = controls, sensor, notify
-        self._rapl_only = options.policy == RAPL_POLICY
-        self.idle_w = self._measure_idle(math.inf if is_running else cap_w)
-        spare_w = _START_SHARE * (cap_w - self.idle_w)
-        start = options.start or controls.setting_within(spare_w / sensor.most_w_per_cpu)
-        self.tuner = Tuner(
-            controls.knobs or _NOTHING_TO_TURN,
-            min(cap_w, sys.float_info.max),
-            start=start or None,
-            policy=options.policy if controls.knobs else "static",
-            seed=options.seed,
-            memory=options.memory,
-            **(options.extra if controls.knobs else {}),
-        )
-        self.has_backstop = False
-        self._protect()
-        if self._rapl_only and not self.has_backstop:
+        self.controls, self.sensor, self.tuning = controls, sensor, tuning
+        self._cap, self._notify = cap, notify
+        self._machine = controls if isinstance(controls, Controls) and controls.actuator else None
+        first = self._first_glance(stand_in, running)
+        self._stand_in = stand_in if first.counted_w else None
+        self.idle_w = first.metered_w or first.counted_w or 0.0
+        self.throttle = self._new_throttle(first)
+        self.tuner = self._new_tuner(memory, start)
+        self._busiest: dict[tuple[float, ...], float] = {}
+        self._first_setting = self.tuner.ask()
+        self._safe_load = self._limit_w = math.inf
+        self._unmet_readings, self._governed_s, self.has_backstop = 0, 0.0, False
+        self._protect(self._first_setting)
+        if tuning.policy == RAPL_POLICY and not self.has_backstop:
             raise MachineError(
                 "--policy rapl needs a RAPL limit that can be written: run under sudo on a whole "
                 "package (or with --exclusive), and see `wattpace doctor`"
             )
 
-    def heed(self, cap_w: float, standing_cap_w: float | None = None) -> None:
-        """Take a new cap from the next interval on.
+    @property
+    def knobs(self) -> dict[str, list[float]]:
+        """All that is turned, by the tuner or by the throttle."""
+        return self._machine.offered if self._machine else self.controls.knobs
 
-        Where it is a sprint's, the guard keeps the safe setting for the standing cap.
-        """
-        self.cap_w, self._standing_cap_w = cap_w, standing_cap_w or cap_w
+    @property
+    def window_s(self) -> float:
+        """The span whose mean the cap bounds. With no throttle, each reading stands alone."""
+        return (self.tuning.window_s or 1.0) if self.throttle else 0.0
 
     def describe(self) -> dict[str, object]:
         """Its part of a run's summary."""
+        meter = self.throttle and self.throttle.meter
+        learned = {"refresh_s": meter and meter.refresh_s, "lag_s": meter and meter.lag_s}
         return {
-            "remembered": self._remembered,
+            "remembered": self.tuner.remembered,
+            "interval_s": self.tuning.interval_s,
+            "window_s": self.window_s or None,
             "idle_w": self.idle_w,
-            "sensor": self._sensor.describe(),
+            "sensor": self.sensor.describe() | learned,
             "backstop": self.has_backstop,
-            "knobs": self._controls.knobs,
+            "knobs": self.knobs,
         }
 
-    def run(
-        self,
-        progress: Progress,
-        wait_until: Callable[[float], bool],
-        on_tick: Callable[[Tick, float, Status], None],
-        *,
-        interval_s: float = 1.0,
-        wide_s: float = 0.0,
-    ) -> None:
-        """Govern until `wait_until` gives False. `on_tick` also gets the cap and the status."""
+    def safe_setting(self) -> Setting:
+        """With no throttle, what readings show to be safe even if the job should turn busy."""
+        shown = self.tuner.safe_setting()
+        if shown == self._first_setting or not self.controls.knobs:
+            return shown
+        return self.controls.safe_at_full_load(shown, self._busiest.get(tuple(shown.values()), 0.0))
 
-        def after_interval(tick: Tick) -> None:
-            on_tick(tick, self._cap_in_force_w, self.tuner.status)
-            self._meter_packages()
-            if self.cap_w != self._cap_in_force_w:
-                self.tuner.cap = self._cap_in_force_w = self.cap_w
-                self._protect()
-                server.apply(self.tuner.ask())
+    def steps(self, progress: Progress, wait_until: WaitUntil, wide_s: float = 0) -> Iterator[Step]:
+        """Govern until `wait_until` gives False."""
+        new_server: Callable[..., LiveServer] = partial(LiveServer, self.controls, self.sensor)
+        if self._machine:
+            new_server = partial(ThrottledServer, self._machine, self.sensor, self._stand_in)
+        interval_s = self.tuning.interval_s
+        server = new_server(progress, interval_s=interval_s, wait_until=wait_until, wide_s=wide_s)
+        for step in govern(server, self.tuner, self._cap_w, self.throttle, self.safe_setting):
+            self._learn(step)
+            self._protect(step.setting)
+            self._report(step)
+            yield step
 
-        server = LiveServer(
-            self._controls,
-            self._sensor,
-            progress,
-            interval_s=interval_s,
-            wait_until=wait_until,
-            on_tick=after_interval,
-            wide_s=wide_s,
-        )
-        for step in govern(server, self.tuner):
-            self._learn_other_draw(step.reading.watts)
-            self._protect()
-            self._report(step.fault)
+    def _cap_w(self) -> float:
+        return min(self._cap.now_w(), sys.float_info.max)
 
-    def _measure_idle(self, cap_w: float) -> float:
-        self._controls.apply(self._controls.floor)
-        self._meter_packages()
-        idle_w = first_reading(self._sensor, below_w=cap_w)
-        if idle_w >= cap_w:
-            estimated = " (estimated)" if self._sensor.estimated else ""
+    def _first_glance(self, stand_in: Sensor | None, running: Glance | None) -> Glance:
+        controls, sensor, cap_w = self.controls, self.sensor, self._cap.now_w()
+        controls.apply(controls.floor)
+        if running and self._machine:
+            return running
+        self._meter_packages(None)
+        first = first_glance(sensor, stand_in, None, math.inf if running else cap_w)
+        idle_w = first.metered_w or first.counted_w or 0.0
+        if idle_w >= cap_w and not running:
+            estimated = " (estimated)" if sensor.estimated else ""
             raise MachineError(
-                f"--cap is {self.cap_w:g}W, but {idle_w:.1f} W{estimated} is drawn before the job "
-                f"starts, with every knob at its lowest. The cap covers {self._sensor.covers}: "
+                f"--cap is {cap_w:g}W, but {idle_w:.1f} W{estimated} is drawn before the job "
+                f"starts, with every knob at its lowest. The cap covers {sensor.covers}: "
                 "raise it, or stop what else is running"
             )
-        self._meter_packages()
-        self._learn_other_draw(idle_w)
-        return idle_w
+        self._meter_packages(idle_w)
+        return first
 
-    def _meter_packages(self) -> None:
-        if self._controls.backstop:
-            self._controls.backstop.measure()
+    def _new_throttle(self, first: Glance) -> Throttle | None:
+        if not (self._machine and (actuator := self._machine.actuator)):
+            if self.tuning.window_s is not None:
+                raise InputError("--window needs the throttle: add cpu_quota or pause to --knobs")
+            return None
+        if self.tuning.risk is not None:
+            self._notify("--risk has no effect, as the throttle holds the cap")
+        if isinstance(actuator, Clock):
+            actuator.follows_use = first.counted_w is None
+            first = first._replace(load=actuator.load(first.load, first.duration_s))
+        window_s, period_s = self.tuning.window_s or 1.0, tick_s(self.tuning.interval_s)
+        most_w = most_w_per_cpu(self._machine.width)
+        return Throttle(first, most_w, window_s=window_s, tick_s=period_s)
 
-    def _learn_other_draw(self, total_w: float | None) -> None:
-        if self._controls.backstop and total_w is not None and not self._sensor.estimated:
-            self._controls.backstop.learn(total_w)
+    def _new_tuner(self, memory: Mapping[str, Any] | None, start: Setting | None) -> Tuner:
+        controls, tuning = self.controls, self.tuning
+        options: dict[str, Any] = {"seed": tuning.seed, "throttled": self.throttle is not None}
+        if not controls.knobs:
+            return Tuner(_NOTHING_TO_TURN, self._cap_w(), policy="static", **options)
+        if self.throttle is None:
+            most_w = self.sensor.most_w_per_cpu
+            most_w = most_w if math.isfinite(most_w) else most_w_per_cpu(controls.width)
+            allowance = _START_SHARE * (self._cap.lasting_w() - self.idle_w) / most_w
+            options |= {"start": start or controls.setting_within(allowance), "risk": tuning.risk}
+        new_tuner = partial(Tuner, controls.knobs, self._cap_w(), policy=tuning.policy, **options)
+        try:
+            return new_tuner(memory=memory)
+        except InputError as error:
+            tuner = new_tuner()
+            self._notify(f"the tuner starts afresh, as what it learned before is unusable: {error}")
+            return tuner
 
-    def _protect(self) -> None:
-        if math.isfinite(self._cap_in_force_w):
-            limit_w = self._cap_in_force_w * (_RAPL_POLICY_AIM if self._rapl_only else 1.0)
-            if self._cap_in_force_w <= self._standing_cap_w:
-                self._controls.leave_safe(self.tuner.safe_setting(), limit_w)
-            self.has_backstop = self._controls.limit(self.tuner.ask(), limit_w)
+    def _meter_packages(self, total_w: float | None) -> None:
+        if backstop := self.controls.backstop:
+            backstop.measure()
+            if total_w is not None and not self.sensor.estimated:
+                backstop.learn(total_w)
 
-    def _report(self, fault: Exception | None) -> None:
-        status = self.tuner.status
-        self._unmet_readings = self._unmet_readings + 1 if status is Status.CAP_UNMET else 0
-        if status is Status.NO_READING:
-            self._notify(f"no reading from {self._sensor.name}, as {self._sensor.problem}")
-        elif status is Status.POLICY_FAILED:
-            self._notify(f"{status.message}: {fault!r}")
+    def _learn(self, step: Step) -> None:
+        watts = step.watts
+        if self.controls.backstop and watts is not None and not self.sensor.estimated:
+            self.controls.backstop.learn(watts)
+        if not self.throttle and step.reading.is_settled and watts is not None:
+            key = tuple(step.setting.values())
+            self._busiest[key] = max(self._busiest.get(key, 0.0), step.reading.busy_cpus or 0.0)
+
+    def _protect(self, measured: Setting) -> None:
+        """Set the backstop, and leave the guard what to hold. `measured` has just been run."""
+        cap_w, lasting_w = self._cap.now_w(), self._cap.lasting_w()
+        if math.isinf(cap_w):
+            return
+        aim = _RAPL_POLICY_AIM if self.tuning.policy == RAPL_POLICY else 1.0
+        if throttle := self.throttle:
+            self._safe_load = _steady(
+                self._safe_load, throttle.safe_load(lasting_w), _SAFE_LOAD_BAND
+            )
+            self._limit_w = _steady(self._limit_w, throttle.hardware_w(cap_w), _LIMIT_BAND)
+            self.controls.leave_safe(measured, min(self._limit_w, lasting_w), self._safe_load)
+        else:
+            self._limit_w = aim * cap_w
+            # What was shown safe under a sprint's cap is not safe under the one that follows.
+            safe = self.safe_setting() if self.tuner.cap <= lasting_w else self.controls.floor
+            self.controls.leave_safe(safe, aim * lasting_w)
+        self.has_backstop = self.controls.limit(self.tuner.ask(), self._limit_w)
+
+    def _report(self, step: Step) -> None:
+        self._unmet_readings = self._unmet_readings + 1 if step.status is Status.CAP_UNMET else 0
+        self._governed_s += step.reading.duration_s
+        meter = self.throttle and self.throttle.meter
+        if step.status is Status.NO_READING:
+            self._notify(f"no reading from {self.sensor.name}, as {self.sensor.problem}")
+        elif step.status is Status.POLICY_FAILED:
+            self._notify(f"{step.status.message}: {step.fault!r}")
         elif self._unmet_readings == _READINGS_TO_SHOW_CAP_UNMET:
             self._notify(
-                f"the cap of {self._cap_in_force_w:g} W cannot be met: it is broken even at the "
+                f"the cap of {step.cap_w:g} W cannot be met: it is broken even at the "
                 "safest setting, which is being held. Raise it, or stop what else draws power"
             )
+        elif meter and not meter.has_moved and self._governed_s > _SILENT_METER_S:
+            self._notify(
+                f"{self.sensor.name} has shown one figure from the start, so the job is held to "
+                "what would be safe on any machine. Check that the meter follows the load"
+            )
+
+
+def _steady(held: float, wanted: float, band: float) -> float:
+    """A value just under the one wanted that seldom changes, since each change is a write."""
+    return held if (1 - band) * wanted <= held <= wanted else (1 - band / 2) * wanted

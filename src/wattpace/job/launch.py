@@ -1,7 +1,7 @@
 """From a command to a job that waits at its gate, under the knobs."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from wattpace.job.process import Job, with_full_width
 from wattpace.job.signals import SignalRelay
@@ -15,19 +15,19 @@ def prepare_job(
     command: Sequence[str],
     environment: Mapping[str, str],
     relay: SignalRelay,
+    reports: Reports,
     stack: ExitStack,
     width: int | None = None,
-) -> tuple[Job, Reports]:
+) -> Job:
     """The job, as the user behind sudo, told of `width` CPUs. `stack` waits for its end."""
     user = User.behind_sudo(environment)
     environment = {**environment, **(user.environment if user else {})}
     environment.pop("WATTPACE_REDFISH_PASSWORD", None)
     if width:
         environment = with_full_width(environment, width)
-    reports = stack.enter_context(closing(Reports()))
     job = Job(command, environment, user, relay, reports)
     stack.callback(job.wait)
-    return job, reports
+    return job
 
 
 def put_under(controls: Controls, job: Job, reports: Reports, progress: Choice) -> ProgressMeter:

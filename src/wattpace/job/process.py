@@ -14,8 +14,9 @@ from typing import NoReturn
 from wattpace.errors import InputError
 from wattpace.job.signals import SignalRelay
 from wattpace.job.user import User
-from wattpace.machine.processes import ProcessTree, children
+from wattpace.machine.processes import ProcessSet, ProcessTree, children
 from wattpace.machine.progress import reported
+from wattpace.notes import say
 
 _POOL_SIZES = (
     "OMP_NUM_THREADS",
@@ -27,6 +28,7 @@ _POOL_SIZES = (
 )
 _SET_CHILD_SUBREAPER = 36
 _CANNOT_EXECUTE = 126
+_LOOK_EVERY_S, _LINGERING_S = 0.1, 1.0
 
 
 def inherited_environment() -> dict[str, str]:
@@ -70,6 +72,9 @@ class Job:
         self.status: int | None = None
         """The exit status as a shell gives it, once the job has ended."""
         self.tree = ProcessTree(self._children)
+        self._processes: ProcessSet = ProcessTree(list)
+        self._notify: Callable[[str], None] = say
+        self._ended_s = 0.0
         gate, opener = os.pipe()
         self.pid = os.fork()
         if self.pid == 0:
@@ -90,21 +95,48 @@ class Job:
                 os.write(self._opener, b"go")
         self._close_gate()
 
+    def lasts_as_long_as(self, processes: ProcessSet, notify: Callable[[str], None]) -> None:
+        """Count the job as running until all of these have ended, or we are asked to stop."""
+        self._processes, self._notify = processes, notify
+
     def wait_until(self, deadline_s: float) -> bool:
         """Whether the job is still running at this monotonic time. Returns early at its end."""
-        while self.status is None:
-            self._relay.sleep(deadline_s - time.monotonic(), self.pid)
-            self._collect_ended()
+        while self._goes_on():
+            if self._relay.sleep(deadline_s - time.monotonic(), self._recipients):
+                self._collect_ended()
             if time.monotonic() >= deadline_s:
-                break
-        return self.status is None
+                return self._goes_on()
+        return False
 
     def wait(self) -> int:
         """Wait for the end. A job that was never released ends at once."""
         self._close_gate()
-        while self.status is None:
-            self.wait_until(time.monotonic() + 1)
+        self._collect_ended()
+        while self.wait_until(time.monotonic() + _LOOK_EVERY_S):
+            pass
+        assert self.status is not None
         return self.status
+
+    def _recipients(self) -> list[int]:
+        return [self.pid] if self.status is None else self._processes.pids()
+
+    def _goes_on(self) -> bool:
+        if self.status is None:
+            return True
+        if not self._processes.pids():
+            return False
+        if self._relay.asked_to_stop:
+            if time.monotonic() < self._ended_s + _LINGERING_S:
+                return True
+            self._notify("processes that the job left running are no longer under the cap")
+            self._processes = ProcessTree(list)
+            return False
+        if time.monotonic() > self._ended_s + _LINGERING_S:
+            self._notify(
+                "the job's first process has ended, and what it left running stays under the cap "
+                "until that ends too, or wattpace is stopped"
+            )
+        return True
 
     def _close_gate(self) -> None:
         if self._opener is not None:
@@ -114,7 +146,8 @@ class Job:
     def _children(self) -> set[int]:
         # Orphans come to the main thread, and sensors' commands belong to other threads.
         ours = set(children(os.getpid(), os.getpid())) if self._helpers() else set()
-        return (ours | {self.pid}) - {self._relay.witness_pid, *self._helpers()}
+        first = {self.pid} if self.status is None else set()
+        return (ours | first) - {self._relay.witness_pid, *self._helpers()}
 
     def _collect_ended(self) -> None:
         for child in self._children():
@@ -124,6 +157,7 @@ class Job:
             if pid == self.pid:
                 code = os.waitstatus_to_exitcode(status)
                 self.status = code if code >= 0 else 128 - code
+                self._ended_s = time.monotonic()
 
 
 def _become_job(

@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 
 from wattpace.machine.restore.guard import signals_blocked
@@ -59,21 +61,23 @@ class SignalRelay:
         """A child of ours that is no part of the job."""
         return self._witness.pid
 
-    def sleep(self, timeout_s: float, job_pid: int | None) -> None:
-        """Wait for the time or for a signal, which is passed on unless the job has it already."""
+    def sleep(self, timeout_s: float, recipients: Callable[[], Iterable[int]] = tuple) -> bool:
+        """Wait for the time, or return True at a signal. Those that lack it are sent it too."""
         if not select.select([self._wake_up], [], [], max(timeout_s, 0))[0]:
-            return
+            return False
         received = [number for number in os.read(self._wake_up, 256) if number in self.handled]
         self.asked_to_stop = next((n for n in received if n in STOPPING), self.asked_to_stop)
-        if not received or job_pid is None:
-            return
+        if received and (pids := recipients()):
+            self._pass_on(received, pids)
+        return True
+
+    def _pass_on(self, numbers: Collection[int], pids: Iterable[int]) -> None:
         time.sleep(_TIME_TO_REACH_THE_GROUP_S)
         sent_to_group = self._pending_at_witness()
-        with suppress(ProcessLookupError, PermissionError):
-            in_our_group = os.getpgid(job_pid) == os.getpgrp()
-            for number in received:
-                if not (in_our_group and sent_to_group >> (number - 1) & 1):
-                    os.kill(job_pid, number)
+        for pid, number in product(pids, numbers):
+            with suppress(ProcessLookupError, PermissionError):
+                if not (os.getpgid(pid) == os.getpgrp() and sent_to_group >> (number - 1) & 1):
+                    os.kill(pid, number)
         if sent_to_group:
             self._end_witness()
             self._witness = self._start_witness()

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from wattpace.machine import sysfs
 from wattpace.machine.knobs.knob import Writes
-from wattpace.machine.processes import read_ids
+from wattpace.machine.processes import own_time_s, read_ids
 
 NAME_PREFIX = "wattpace-"
-# Each write to the quota can leak one period's worth, so a period is a small part of a reading.
-_PERIOD_US = 50_000
-_LEAST_QUOTA_US = 1_000
+PERIOD_US = 20_000
+"""Each write to the quota can leak one period's worth, so a period is a small part of a tick."""
+LEAST_QUOTA_US = 1_000
 _CONTROLLERS = ("cpu", "cpuset", "cpuacct")
 _REMOVAL_TRIES = 50
 
@@ -26,7 +26,7 @@ class Cgroup:
     """One group's folder for each of `cpu`, `cpuset` and `cpuacct` that it has."""
 
     folders: Mapping[str, Path]
-    period_us: int = _PERIOD_US
+    period_us: int = PERIOD_US
 
     @classmethod
     def of_process(cls, process: Path = Path("/proc/self")) -> "Cgroup":
@@ -106,6 +106,10 @@ class Cgroup:
         for folder in set(self.folders.values()):
             sysfs.write(deepest_first(folder)[0] / "cgroup.procs", pid)
 
+    def pids(self) -> list[int]:
+        """Every process in the group or below it. A threaded group lists only threads."""
+        return [thread for thread in self.threads() if own_time_s(thread) is not None]
+
     def threads(self) -> list[int]:
         """Every thread in the group or below it."""
         levels = deepest_first(next(iter(self.folders.values())))
@@ -114,15 +118,21 @@ class Cgroup:
     def cpu_time_s(self) -> float | None:
         """The CPU time used in the group."""
         folder = self.folders["cpuacct"]
-        if (usage_ns := sysfs.read_int(folder / "cpuacct.usage")) is not None:
+        if (usage_ns := sysfs.read_int(f"{folder}/cpuacct.usage")) is not None:
             return usage_ns / 1e9
-        name, _, usage_us = (sysfs.read(folder / "cpu.stat") or "").partition(" ")
+        name, _, usage_us = (sysfs.read(f"{folder}/cpu.stat") or "").partition(" ")
         return int(usage_us) / 1e6 if name == "usage_usec" else None
+
+    def throttled_s(self) -> float:
+        """The CPU time that the quota has kept from the group."""
+        words = (sysfs.read_all(f"{self.folders['cpu']}/cpu.stat") or "").split()
+        counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+        return counts.get("throttled_usec", 0) / 1e6 + counts.get("throttled_time", 0) / 1e9
 
     def quota_writes(self, cpus: float | None) -> Writes:
         """What limits the group to so many CPUs' worth of time. None lifts the limit."""
         folder = self.folders["cpu"]
-        quota_us = None if cpus is None else max(int(cpus * self.period_us + 1e-6), _LEAST_QUOTA_US)
+        quota_us = None if cpus is None else max(int(cpus * self.period_us + 1e-6), LEAST_QUOTA_US)
         if is_v2(folder):
             return {f"{folder}/cpu.max": f"{quota_us or 'max'} {self.period_us}"}
         return {f"{folder}/cpu.cfs_quota_us": str(quota_us or -1)}
@@ -172,7 +182,7 @@ def _make(folder: Path, controller: str, cpus: Collection[int]) -> None:
     elif controller == "cpuset":
         sysfs.write(folder / "cpuset.mems", sysfs.read(folder.parent / "cpuset.mems"))
     elif controller == "cpu":
-        sysfs.write(folder / "cpu.cfs_period_us", _PERIOD_US)
+        sysfs.write(folder / "cpu.cfs_period_us", PERIOD_US)
     if controller == "cpuset":
         sysfs.write(folder / "cpuset.cpus", sysfs.format_cpus(cpus))
     if controller == "cpu":

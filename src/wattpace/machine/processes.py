@@ -1,6 +1,7 @@
 """Processes and their threads, as /proc shows them."""
 
 import os
+import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +11,16 @@ from wattpace.machine import sysfs
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PINNING_PASSES = 5
+_WALK_KEEPS_S = 1.0
 # Positions in /proc/PID/stat, counted from the field after the name.
-_STATE, _THREAD_COUNT, _START_TIME, _CPU_TIMES = 0, 17, 19, slice(11, 15)
+_STATE, _GROUP, _THREAD_COUNT, _START_TIME, _CHILDRENS_TIMES = 0, 2, 17, 19, slice(13, 15)
 
 
 class ProcessSet(Protocol):
     """The processes that are governed together."""
+
+    def pids(self) -> list[int]:
+        """The ids of those that are running."""
 
     def threads(self) -> list[int]:
         """The ids of their threads."""
@@ -33,54 +38,116 @@ class Process(NamedTuple):
     @classmethod
     def of(cls, pid: int) -> "Process":
         """The process that has this id now."""
-        fields = _stat(pid)
-        return cls(pid, fields[_START_TIME] if fields else "")
+        status = read_status(pid)
+        return status.process if status else cls(pid, "")
 
     def is_running(self) -> bool:
         """False once it has ended, even if nobody has collected its status."""
-        fields = _stat(self.pid)
-        if not fields or fields[_START_TIME] != self.started:
-            return False
-        return fields[_STATE] not in "ZX" or int(fields[_THREAD_COUNT]) > 1
+        status = read_status(self.pid)
+        return status is not None and status.process == self and not status.has_ended
+
+
+class ProcessStatus(NamedTuple):
+    """What /proc says of a process."""
+
+    process: Process
+    group: int
+    is_stopped: bool
+    has_ended: bool
+    childrens_time_s: float
+    """The CPU time of the children whose end it has collected."""
+
+
+def read_status(pid: int) -> ProcessStatus | None:
+    """None once the process has gone."""
+    fields = (sysfs.read_all(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
+    if not fields:
+        return None
+    return ProcessStatus(
+        Process(pid, fields[_START_TIME]),
+        int(fields[_GROUP]),
+        fields[_STATE] in "Tt",
+        fields[_STATE] in "ZX" and int(fields[_THREAD_COUNT]) <= 1,
+        sum(map(int, fields[_CHILDRENS_TIMES])) / _TICKS_PER_S,
+    )
+
+
+def own_time_s(pid: int) -> float | None:
+    """A process's CPU time, to the nanosecond. None if it has gone, or if the id is a thread's."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) forms it
+    except OSError:
+        return None
 
 
 class ProcessTree:
-    """Some processes and all their descendants, for where no cgroup keeps track of them."""
+    """Some processes and all their descendants, for where no cgroup keeps track of them.
 
-    def __init__(self, roots: Callable[[], Iterable[int]]) -> None:
-        self._roots = roots
+    One that has been seen stays in the set when its parent ends.
+    """
+
+    def __init__(self, roots: Callable[[], Iterable[int]], known: Iterable[Process] = ()) -> None:
+        self._roots, self.known = roots, list(known)
         self.ended_cpu_time_s = 0.0
         """The time of roots that have ended. Whoever collects their status adds to it."""
+        self._walked: tuple[str, float] = ("", 0.0)
+        self._times_s: dict[Process, tuple[float, float]] = {}
+        self._total_s = self._ended_before_s = self._counted_twice_s = 0.0
+
+    def pids(self) -> list[int]:
+        return [status.process.pid for status in self._statuses() if not status.has_ended]
 
     def threads(self) -> list[int]:
-        return [thread for threads in self._walk().values() for thread in threads]
+        return [thread for status in self._statuses() for thread in _threads(status.process.pid)]
 
     def cpu_time_s(self) -> float:
-        ticks = sum(int(field) for pid in self._walk() for field in _stat(pid)[_CPU_TIMES])
-        return self.ended_cpu_time_s + ticks / _TICKS_PER_S
+        before, self._times_s = self._times_s, {}
+        own_s, collected_s = 0.0, self.ended_cpu_time_s - self._ended_before_s
+        for status in self._statuses():
+            earlier = before.pop(status.process, (0.0, 0.0))
+            now = own_time_s(status.process.pid) or earlier[0], status.childrens_time_s
+            own_s, collected_s = own_s + now[0] - earlier[0], collected_s + now[1] - earlier[1]
+            self._times_s[status.process] = now
+        # One that has gone reappears in its parent's count, now, at the next look or never.
+        gone_s = sum(map(sum, before.values()))
+        new_s = collected_s - gone_s - self._counted_twice_s
+        self._counted_twice_s = min(max(-new_s, 0.0), gone_s)
+        self._ended_before_s = self.ended_cpu_time_s
+        self._total_s += own_s + max(new_s, 0.0)
+        return self._total_s
 
-    def _walk(self) -> dict[int, list[int]]:
-        found: dict[int, list[int]] = {}
-        waiting = list(self._roots())
-        while waiting:
-            pid = waiting.pop()
-            with suppress(OSError):
-                found[pid] = [int(task.name) for task in os.scandir(f"/proc/{pid}/task")]
-                waiting += [child for thread in found[pid] for child in children(pid, thread)]
-        return found
+    def _statuses(self) -> list[ProcessStatus]:
+        """Parents first. The walk is spared while the kernel has handed out no new process id."""
+        latest_id, now_s = (sysfs.read("/proc/loadavg") or "").rpartition(" ")[2], time.monotonic()
+        statuses = ((process, read_status(process.pid)) for process in self.known)
+        found = {known.pid: now for known, now in statuses if now and now.process == known}
+        if latest_id != self._walked[0] or now_s > self._walked[1] or not found:
+            self._walked = latest_id, now_s + _WALK_KEEPS_S
+            waiting = [*found, *(set(self._roots()) - found.keys())]
+            for pid in waiting:
+                if status := found.get(pid) or read_status(pid):
+                    found[pid] = status
+                    below = (child for thread in _threads(pid) for child in children(pid, thread))
+                    waiting += [child for child in below if child not in found]
+        self.known = [status.process for status in found.values()]
+        return list(found.values())
+
+
+def _threads(pid: int) -> list[int]:
+    try:
+        return [int(task.name) for task in os.scandir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
 
 
 def children(pid: int, thread: int) -> list[int]:
     """The processes whose parent is this thread."""
-    return read_ids(Path(f"/proc/{pid}/task/{thread}/children"))
+    return read_ids(f"/proc/{pid}/task/{thread}/children")
 
 
-def read_ids(path: Path) -> list[int]:
+def read_ids(path: Path | str) -> list[int]:
     """The process or thread ids in a file, none if it has gone."""
-    try:
-        return [int(word) for word in path.read_bytes().split()]
-    except OSError:
-        return []
+    return [int(word) for word in (sysfs.read_all(path) or "").split()]
 
 
 def pin(processes: ProcessSet, cpus: Collection[int], *, only_strays: bool = False) -> None:
@@ -96,7 +163,3 @@ def pin(processes: ProcessSet, cpus: Collection[int], *, only_strays: bool = Fal
                 if not only_strays or not os.sched_getaffinity(thread).issubset(cpus):
                     os.sched_setaffinity(thread, cpus)
         done |= new
-
-
-def _stat(pid: int) -> list[str]:
-    return (sysfs.read(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()

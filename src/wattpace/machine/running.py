@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from wattpace.errors import InputError, MachineError
@@ -11,7 +12,7 @@ from wattpace.machine import sysfs
 from wattpace.machine.cgroup import Cgroup, deepest_first, is_v2, mounts
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs.knob import Writes
-from wattpace.machine.processes import ProcessTree, read_ids
+from wattpace.machine.processes import ProcessTree
 from wattpace.machine.topology import Topology
 
 
@@ -30,42 +31,45 @@ def group_path(named: str) -> str:
     return str(path)
 
 
-def quota_folder(path: str) -> Path | None:
-    """The folder that holds the group's quota. None while there is no such group."""
+def group_folder(path: str) -> Path | None:
+    """The folder with the group's quota, or else its processes. None while there is no group."""
     folders = {name: at for name, at in Cgroup.at(path).folders.items() if at.is_dir()}
-    if "cpu" not in folders and any(map(is_v2, folders.values())):
-        raise MachineError(
-            f"the cgroup {path} has no cpu controller. For a systemd unit, enable it with "
-            "`systemctl set-property --runtime UNIT CPUWeight=100`"
-        )
-    return folders.get("cpu")
+    return folders.get("cpu") or folders.get("cpuacct")
 
 
 @dataclass(frozen=True)
 class RunningCgroup(Cgroup):
-    """A group that is not ours: its period stays, and lifting our quota leaves its own."""
+    """A group that is not ours, so lifting our quota leaves its own. It may have no quota."""
 
     found_quota: str = ""
 
     @classmethod
     def open(cls, path: str) -> "RunningCgroup":
         """The group as it stands."""
-        quota = quota_folder(path)
-        if quota is None:
+        own = group_folder(path)
+        if own is None:
             raise MachineError(f"there is no cgroup {path}: see /proc/PID/cgroup for a process's")
-        members = set(Cgroup({"cpu": quota}).threads())
-        _check_governable(path, quota, members)
+        members = set(Cgroup({"cpu": own}).threads())
+        _check_governable(path, own, members)
         # On v1 a folder of the same name in another hierarchy may hold other processes, or none.
-        folders = {"cpu": quota} | {
+        folders = {
             controller: folder
             for controller, folder in Cgroup.at(path).folders.items()
-            if folder == quota or members.intersection(Cgroup({controller: folder}).threads())
+            if folder == own or members.intersection(Cgroup({controller: folder}).threads())
         }
-        found = sysfs.read(_quota_file(quota))
-        period = found if is_v2(quota) else sysfs.read(quota / "cpu.cfs_period_us")
+        if not os.access(_quota_file(own), os.W_OK):
+            folders.pop("cpu", None)
+            return cls({"members": own} | folders)
+        found = sysfs.read(_quota_file(own))
+        period = found if is_v2(own) else sysfs.read(own / "cpu.cfs_period_us")
         if not found or not period:
             raise MachineError(f"the cgroup {path} has just gone")
-        return cls(folders, int(period.split()[-1]), found)
+        return cls({"members": own} | folders, int(period.split()[-1]), found)
+
+    @property
+    def folder(self) -> Path:
+        """The folder that lists its processes."""
+        return self.folders["members"]
 
     @property
     def has_own_cpuset(self) -> bool:
@@ -77,7 +81,7 @@ class RunningCgroup(Cgroup):
 
     def grant(self, root: Path, *, exclusive: bool) -> Grant:
         """What the group may use."""
-        folder = self.folders.get("cpuset", self.folders["cpu"])
+        folder = self.folders.get("cpuset", self.folder)
         lists = (
             sysfs.read(level / name)
             for level in (folder, *folder.parents)
@@ -89,9 +93,11 @@ class RunningCgroup(Cgroup):
     def cpu_time_s(self) -> float | None:
         if "cpuacct" in self.folders:
             return super().cpu_time_s()
-        levels = deepest_first(self.folders["cpu"])
-        members = [pid for level in levels for pid in read_ids(level / "cgroup.procs")]
-        return ProcessTree(lambda: members).cpu_time_s()
+        return self._tree.cpu_time_s()
+
+    @cached_property
+    def _tree(self) -> ProcessTree:
+        return ProcessTree(self.pids)
 
     def quota_writes(self, cpus: float | None) -> Writes:
         writes = super().quota_writes(cpus)
@@ -103,8 +109,11 @@ def _quota_file(folder: Path) -> Path:
 
 
 def _check_governable(path: str, quota: Path, members: Collection[int]) -> None:
-    if not os.access(_quota_file(quota), os.W_OK):
-        raise MachineError(f"the quota of the cgroup {path} may not be written: run under sudo")
+    if not os.access(_quota_file(quota), os.W_OK) and not all(map(_may_signal, members)):
+        raise MachineError(
+            f"the quota of the cgroup {path} may not be written, and its processes may not be "
+            "paused: run under sudo"
+        )
     if os.getpid() in members:
         raise InputError(
             f"wattpace is itself in the cgroup {path}, and would be throttled with it: "
@@ -117,12 +126,23 @@ def _check_governable(path: str, quota: Path, members: Collection[int]) -> None:
             )
 
 
+def _may_signal(thread: int) -> bool:
+    try:
+        os.kill(thread, 0)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
+
+
 class WholeMachine:
     """Every process, as far as CPU time goes."""
 
     def grant(self, root: Path) -> Grant:
         """All of it."""
         return Grant(root, Topology.read(root), online_cpus(), math.inf, exclusive=True)
+
+    def pids(self) -> list[int]:
+        return []
 
     def threads(self) -> list[int]:
         return []

@@ -30,6 +30,15 @@ def read(path: Path | str) -> str | None:
         return None
 
 
+def read_all(path: Path | str) -> str | None:
+    """The whole file, or None where it is missing or cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123  a Path costs as much as the read
+            return file.read().decode(errors="replace")
+    except OSError:
+        return None
+
+
 def _first_line(content: bytes) -> str:
     return content.partition(b"\n")[0].decode(errors="replace").strip()
 

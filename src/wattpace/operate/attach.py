@@ -1,25 +1,28 @@
 """Take the knobs of work that is already running, from a killed predecessor if there is one."""
 
 import math
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+from wattpace.control.throttle import Glance
 from wattpace.errors import MachineError
 from wattpace.files.state import StateFolder
+from wattpace.governor.gauge import first_glance, stand_in_for
 from wattpace.machine.cgroup import is_v2
 from wattpace.machine.grant import Grant
-from wattpace.machine.knobs.controls import Controls
+from wattpace.machine.knobs.controls import PAUSE, Controls
 from wattpace.machine.knobs.placement import PLACEMENT_KNOBS
 from wattpace.machine.progress.meter import ProgressMeter
 from wattpace.machine.progress.perf import Everything
-from wattpace.machine.restore.guard import claim
+from wattpace.machine.restore.claims import claim
 from wattpace.machine.restore.journal import Hold, Notify
 from wattpace.machine.restore.undo import release_holds, restore_dead_runs
-from wattpace.machine.running import RunningCgroup, WholeMachine, quota_folder
+from wattpace.machine.running import RunningCgroup, WholeMachine, group_folder
 from wattpace.machine.sensors.base import Sensor
-from wattpace.machine.sensors.choice import first_reading, open_sensor
+from wattpace.machine.sensors.choice import open_sensor
 from wattpace.operate.hardware import Hardware
 
 _FREQUENCIES = ("cpu_ghz", "uncore_ghz")
@@ -40,33 +43,32 @@ class Target:
     @property
     def is_missing(self) -> bool:
         """Whether the cgroup does not exist just now."""
-        return self.cgroup is not None and quota_folder(self.cgroup) is None
+        return self.cgroup is not None and group_folder(self.cgroup) is None
 
 
 class Attachment:
-    """The knobs, the sensor and the progress of running work."""
+    """The knobs, the sensor and the progress of running work, and how it was `found`."""
 
-    def __init__(self, knobs: Controls, sensor: Sensor, progress: ProgressMeter) -> None:
-        self.knobs, self.sensor, self.progress = knobs, sensor, progress
-        self.nodes: Mapping[str, float | None] = {}
-        self._inode, self._attached_s = self._quota_inode(), time.monotonic()
+    def __init__(
+        self,
+        knobs: Controls,
+        sensor: Sensor,
+        stand_in: Sensor | None,
+        progress: ProgressMeter,
+        found: Glance,
+    ) -> None:
+        self.knobs, self.sensor, self.stand_in = knobs, sensor, stand_in
+        self.progress, self.found = progress, found
+        self._inode, self._attached_s = self._group_inode(), time.monotonic()
 
     def is_intact(self) -> bool:
-        """False once the cgroup has gone or been made anew, or its manager reset its quota."""
+        """False once the cgroup has gone or been made anew, or the tuner's steps no longer fit."""
         is_due = time.monotonic() > self._attached_s + _RETAKE_AFTER_S
-        return self._quota_inode() == self._inode and not (is_due and self.knobs.has_lost_quota)
+        return self._group_inode() == self._inode and not (is_due and self.knobs.has_lost_quota)
 
-    def own_cap_w(self, cap_w: float) -> float:
-        """All of the cap is the tuner's."""
-        return cap_w
-
-    def counted_w(self, watts: float) -> float:
-        """Only what the sensor reads counts."""
-        return watts
-
-    def _quota_inode(self) -> int | None:
+    def _group_inode(self) -> int | None:
         try:
-            return self.knobs.cgroup.folders["cpu"].stat().st_ino
+            return self.knobs.cgroup.folders["members"].stat().st_ino
         except (KeyError, OSError):
             return None
 
@@ -74,16 +76,24 @@ class Attachment:
 @contextmanager
 def claimed(target: Target) -> Iterator[None]:
     """Be the target's one governor, whatever the state folder."""
-    holder = claim(target.cgroup or f"{target.hardware.root} machine")
-    if holder is None:
+    hardware = target.hardware
+    lock = claim(target.cgroup or f"{hardware.root} machine", hardware.state_dir)
+    if lock is None:
         raise MachineError(f"another wattpace daemon or node is governing {target}: stop it")
-    with holder:
+    try:
         yield
+    finally:
+        os.close(lock)
 
 
 @contextmanager
 def attach(
-    target: Target, notify: Notify, *, name: str = "", hold_s: float | None = None
+    target: Target,
+    notify: Notify,
+    *,
+    name: str = "",
+    hold_s: float | None = None,
+    throttled: bool = False,
 ) -> Iterator[Attachment]:
     """Claim the knobs, and restore them on the way out.
 
@@ -92,38 +102,48 @@ def attach(
     """
     hardware, tags = target.hardware, [str(target), *filter(None, [name])]
     # A missing cgroup or a dead meter must come out while a predecessor's guard holds the cap.
-    _, grant = _as_it_stands(target)
-    with closing(open_sensor(hardware.sensor, grant)) as sensor:
-        first_reading(sensor)
+    cgroup, grant = _as_it_stands(target)
+    with (
+        closing(open_sensor(hardware.sensor, grant)) as sensor,
+        stand_in_for(sensor, grant) as fast,
+    ):
+        found = first_glance(sensor, fast, cgroup or WholeMachine(), math.inf)
     with closing(StateFolder.open(hardware.state_dir, "journal")) as folder:
         release_holds(folder, hardware.root, tags)
         restore_dead_runs(folder, hardware.root, notify)
     cgroup, grant = _as_it_stands(target)
-    hold = Hold(tags, str(cgroup.folders["cpu"]) if cgroup else None, hold_s)
+    hold = Hold(tags, str(cgroup.folder) if cgroup else None, hold_s)
     with ExitStack() as stack:
         sensor = stack.enter_context(closing(open_sensor(hardware.sensor, grant)))
         # Moving a service between CPUs would erase the affinities that it gave its threads.
-        usual = (*_FREQUENCIES, "cpu_quota") if cgroup else _FREQUENCIES
+        usual = (*_FREQUENCIES, "cpu_quota", PAUSE) if cgroup else _FREQUENCIES
         controls = stack.enter_context(
             hardware.controls(
-                grant, notify, backstop=sensor.covers_cpus, usual=usual, cgroup=cgroup, hold=hold
+                grant,
+                notify,
+                sensor=sensor,
+                usual=usual,
+                cgroup=cgroup,
+                hold=hold,
+                throttled=throttled,
             )
         )
-        if not controls.knobs:
+        if not controls.knobs and not controls.actuator:
             raise MachineError(
                 f"{target} has no knob that can be turned (`wattpace doctor` says why): "
                 "name a group with --cgroup, whose CPU quota can be"
             )
         controls.leave_safe(controls.floor, math.inf)
         meter = stack.enter_context(closing(_meter(target, cgroup, grant)))
-        yield Attachment(controls, sensor, meter)
+        stand_in = stack.enter_context(stand_in_for(sensor, grant))
+        yield Attachment(controls, sensor, stand_in, meter, found)
 
 
 def _as_it_stands(target: Target) -> tuple[RunningCgroup | None, Grant]:
     cgroup = RunningCgroup.open(target.cgroup) if target.cgroup else None
     lacking = () if cgroup and cgroup.has_own_cpuset else PLACEMENT_KNOBS
     for name in target.hardware.knobs:
-        if name in lacking or (name == "cpu_quota" and not cgroup):
+        if name in lacking or (name in ("cpu_quota", PAUSE) and not cgroup):
             needed = "a --cgroup" + (" with a cpuset of its own" if name in lacking else "")
             raise MachineError(f"--knobs names {name}, which needs {needed}: leave it out")
     if cgroup is None:
@@ -134,7 +154,7 @@ def _as_it_stands(target: Target) -> tuple[RunningCgroup | None, Grant]:
 def _meter(target: Target, cgroup: RunningCgroup | None, grant: Grant) -> ProgressMeter:
     scope: Everything | Sequence[int] = Everything(grant.cpus)
     if cgroup:
-        folder = cgroup.folders["cpu"]
+        folder = cgroup.folder
         scope = Everything(grant.cpus, folder) if is_v2(folder) else cgroup.threads()
     choice = target.hardware.progress
     return ProgressMeter(cgroup or WholeMachine(), choice, root=grant.root, threads=scope)

@@ -2,34 +2,33 @@
 
 import os
 import time
-import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from wattpace.control.throttle import Glance
 from wattpace.errors import InputError, MachineError, WattpaceError
 from wattpace.files.state import StateFolder
-from wattpace.governor.cap_control import CapControl, Caps
-from wattpace.governor.governor import Governor, TunerOptions
-from wattpace.governor.live import Knobs, Progress, Tick
+from wattpace.governor.cap import Cap
+from wattpace.governor.governor import CapSource, Governor, Tuning
+from wattpace.governor.live import Knobs, Progress
+from wattpace.governor.loop import Step
 from wattpace.governor.schedule import Schedule
 from wattpace.job.signals import StopSignals
+from wattpace.machine.restore.journal import boot_id
 from wattpace.machine.sensors.base import Sensor
 from wattpace.notes import Log, say
 from wattpace.operate.attach import Target, attach, claimed
-from wattpace.operate.monitor import WAITING, Monitor, Snapshot, Watcher
-from wattpace.operate.record import Record
+from wattpace.operate.monitor import Watcher
+from wattpace.operate.record import RunFolder
+from wattpace.operate.session import Session
 from wattpace.operate.sockets import DAEMONS, socket_path
-from wattpace.tuner import Status
 
 _SAVE_EVERY_S = 10.0
 _SETTING_KEEPS_S = 120.0  # later, the work may no longer be what the setting was safe for
 _RETRY_S = 0.25
-
-WaitUntil = Callable[[float], bool]
 
 
 @dataclass(frozen=True)
@@ -37,41 +36,27 @@ class DaemonOptions:
     """What the user asked of a daemon or a cluster."""
 
     schedule: Schedule
-    tuner: TunerOptions
-    interval_s: float
+    tuning: Tuning
     name: str
     control: Path | None
     state_dir: Path | None
     watchers: Sequence[Watcher]
 
 
-class Subject(Protocol):
-    """What is governed: work on this machine, or several nodes."""
-
-    @property
-    def knobs(self) -> Knobs: ...
-    @property
-    def sensor(self) -> Sensor: ...
-    @property
-    def progress(self) -> Progress: ...
-    @property
-    def nodes(self) -> Mapping[str, float | None]: ...
-    def own_cap_w(self, cap_w: float) -> float:
-        """The cap for the sensor's readings, after what it does not see."""
-
-    def counted_w(self, watts: float) -> float:
-        """What counts against the whole cap when the sensor reads so much."""
-
-
 class Daemon:
-    """Holds the name, the control socket and the record, until `stack` closes.
+    """A session that has a name of its own and a socket, and keeps its cap and lessons on disk.
 
-    `subject` says what is governed. A record of anything else is not taken up, and with None no
-    record is kept.
+    `subject` says what is governed. What was kept of anything else is not taken up, and with None
+    nothing is kept.
     """
 
     def __init__(
-        self, kind: str, subject: str | None, options: DaemonOptions, stack: ExitStack
+        self,
+        kind: str,
+        subject: str | None,
+        options: DaemonOptions,
+        stack: ExitStack,
+        results: RunFolder | None = None,
     ) -> None:
         self._options, self._subject, self.notify = options, subject, Log()
         self._folder = stack.enter_context(closing(StateFolder.open(options.state_dir, DAEMONS)))
@@ -81,98 +66,97 @@ class Daemon:
                 f"a daemon or cluster named {options.name!r} is running: give another --name"
             )
         stack.callback(os.close, lock)
-        saved = self._folder.read(f"{options.name}.json") or {}
-        self.takes_up = subject is not None and saved.get("subject") == subject
-        self._learned: Mapping[str, Any] = saved["learned"] if self.takes_up else {}
-        self._period, cap_w = options.schedule.at(datetime.now())
-        is_same_period = self.takes_up and saved["period"] == [self._period, cap_w]
-        if is_same_period and saved["cap_w"] != cap_w:
-            cap_w = saved["cap_w"]
-            say(f"the cap stays at {cap_w:g} W, as `wattpace cap` left it")
-        self._said_w, self._saved_s = cap_w, 0.0
+        self.cap, self.takes_up = Cap(options.schedule), False
+        self._learned: Mapping[str, Any] = {}
+        self._take_up()
+        self._saved_caps, self._saved_s = self.cap.caps(), 0.0
+        self.session = Session(
+            kind,
+            options.name,
+            self.cap,
+            self.notify,
+            state_dir=options.state_dir,
+            watchers=options.watchers,
+            folder=results,
+            stack=stack,
+        )
         self._folder.remove(own_socket.name)  # a killed predecessor's
-        self._control = CapControl(options.control or own_socket, cap_w)
-        stack.callback(self._control.close)
+        self.session.listen(options.control or own_socket)
         if options.control:
             own_socket.symlink_to(options.control.absolute())
             stack.callback(self._folder.remove, own_socket.name)
-        self._monitor = Monitor(kind, options.name, options.state_dir, options.watchers)
-        stack.callback(self._monitor.close)
 
-    @property
-    def cap_w(self) -> float:
-        """The cap in force."""
-        return self._control.caps.at(time.monotonic())
-
-    def governor_for(self, subject: Subject, *, is_running: bool = True) -> Governor:
+    def governor_for(
+        self,
+        knobs: Knobs,
+        sensor: Sensor,
+        progress: Progress,
+        *,
+        cap: CapSource | None = None,
+        stand_in: Sensor | None = None,
+        running: Glance | None = None,
+    ) -> Governor:
         """A governor that has put the subject at a safe start, with what was learned of it."""
-        self._keep_cap()
-        cap_w, learned = subject.own_cap_w(self._control.caps.standing_w), self._learned
-        tuner = self._options.tuner
-        if learned.get("conditions") == _conditions(subject):
+        cap, learned, memory, start = cap or self.cap, self._learned, None, None
+        # Under other conditions, what was learned would be misread.
+        self._conditions = [sensor.covers, progress.source, knobs.knobs]
+        if learned.get("conditions") == self._conditions:
             is_recent = 0 <= time.time() - learned["at_s"] < _SETTING_KEEPS_S
-            start = learned["safe"] if is_recent and learned["safe_cap_w"] <= cap_w else None
+            is_safe = is_recent and learned["safe_cap_w"] <= cap.lasting_w()
+            memory, start = learned["memory"], learned["safe"] if is_safe else None
             say("taking up what was learned before")
-            tuner = replace(tuner, memory=learned["memory"], start=start)
-        return Governor(
-            subject.knobs, subject.sensor, cap_w, tuner, self.notify, is_running=is_running
+        governor = Governor(
+            knobs,
+            sensor,
+            cap,
+            self._options.tuning,
+            self.notify,
+            memory=memory,
+            start=start,
+            stand_in=stand_in,
+            running=running,
         )
+        self.session.begin(governor)
+        return governor
 
-    def govern(
-        self, subject: Subject, governor: Governor, wait_until: WaitUntil, record: Record
-    ) -> None:
-        """Govern until `wait_until` gives False."""
-        in_force_w = heeded_w = standing_w = self._control.caps.standing_w
-
-        def heed(cap_w: float, standing_cap_w: float) -> None:
-            nonlocal heeded_w, standing_w
-            heeded_w, standing_w = cap_w, standing_cap_w
-
-        def wait(deadline_s: float) -> bool:
-            self._keep_cap()
-            return wait_until(deadline_s)
-
-        def on_tick(tick: Tick, _: float, status: Status) -> None:
-            nonlocal in_force_w
-            if tick.watts is not None:
-                tick = replace(tick, watts=subject.counted_w(tick.watts))
-            record.add(tick, in_force_w, status)
-            # The views give the cap that holds from now on.
-            shown = Snapshot.of(tick, heeded_w, status, record, subject.sensor, subject.progress)
-            self._monitor.show(replace(shown, nodes=subject.nodes))
-            in_force_w = heeded_w
-            governor.heed(subject.own_cap_w(heeded_w), subject.own_cap_w(standing_w))
+    def keeping(self, governor: Governor, steps: Iterable[Step]) -> Iterator[Step]:
+        """Pass the steps on, and save the cap when it changes and the lessons now and then."""
+        for step in steps:
+            self.keep_cap()
             if time.monotonic() > self._saved_s + _SAVE_EVERY_S:
-                self._learn(subject, governor)
+                self._learn(governor)
+            yield step
+        self._learn(governor)
 
-        waiting = self._control.waiting(wait, heed)
-        try:
-            governor.run(subject.progress, waiting, on_tick, interval_s=self._options.interval_s)
-        except Exception:
-            # Unwinding would restore the knobs. Dying leaves a safe setting held for a successor.
-            say(f"governing stopped, and a safe setting is held:\n{traceback.format_exc()}")
-            os._exit(1)
-        self._learn(subject, governor)
-
-    def wait(self) -> None:
-        """Keep the cap and the views up to date while there is nothing to govern."""
-        self._keep_cap()
-        self._monitor.show(Snapshot(WAITING, self.cap_w))
-
-    def _keep_cap(self) -> None:
-        period, cap_w = self._options.schedule.at(datetime.now())
-        if period != self._period:
-            self._period, self._control.caps = period, Caps(cap_w)
-        if self._said_w != self._control.caps.standing_w:
-            self._said_w = self._control.caps.standing_w
+    def keep_cap(self) -> None:
+        """Save the cap if it has changed."""
+        before, self._saved_caps = self._saved_caps, self.cap.caps()
+        # A sprint's higher cap need not outlive us, and rack agents renew theirs every round.
+        if before != self._saved_caps and (
+            before.standing_w != self._saved_caps.standing_w
+            or any(0 < caps.sprint_w < caps.standing_w for caps in (before, self._saved_caps))
+        ):
             self._save()
-            say(f"the cap is now {self._said_w:g} W")
+        if before.standing_w != self._saved_caps.standing_w:
+            say(f"the cap is now {self._saved_caps.standing_w:g} W")
 
-    def _learn(self, subject: Subject, governor: Governor) -> None:
+    def _take_up(self) -> None:
+        saved = self._folder.read(f"{self._options.name}.json") or {}
+        self.takes_up = self._subject is not None and saved.get("subject") == self._subject
+        if not self.takes_up:
+            return
+        self._learned = saved["learned"]
+        if saved["period"] == list(self.cap.period):
+            is_same_boot = saved.get("boot_id") == boot_id()
+            self.cap.change(saved["caps"] if is_same_boot else {"standing_w": saved["cap_w"]})
+            if self.cap.now_w() != self.cap.period[1]:
+                say(f"the cap stays at {self.cap.now_w():g} W, as `wattpace cap` left it")
+
+    def _learn(self, governor: Governor) -> None:
         self._learned = {
-            "conditions": _conditions(subject),
+            "conditions": self._conditions,
             "memory": governor.tuner.memory(),
-            "safe": governor.tuner.safe_setting(),
+            "safe": governor.safe_setting(),
             "safe_cap_w": governor.tuner.cap,
             "at_s": time.time(),
         }
@@ -182,21 +166,20 @@ class Daemon:
         self._saved_s = time.monotonic()
         if self._subject is None:
             return
+        caps = self.cap.caps()
+        is_lowered = caps.sprint_w < caps.standing_w
         record = {
             "subject": self._subject,
-            "period": self._options.schedule.at(datetime.now()),
-            "cap_w": self._control.caps.standing_w,
+            "period": self.cap.period,
+            "cap_w": caps.standing_w,
+            "caps": asdict(caps) if is_lowered else {"standing_w": caps.standing_w},
+            "boot_id": boot_id(),
             "learned": self._learned,
         }
         try:
             self._folder.write(f"{self._options.name}.json", record)
         except InputError as error:
             self.notify(str(error))
-
-
-def _conditions(subject: Subject) -> list[object]:
-    """Under others, what was learned would be misread."""
-    return [subject.sensor.covers, subject.progress.source, subject.knobs.knobs]
 
 
 def run_daemon(target: Target, options: DaemonOptions) -> None:
@@ -208,7 +191,7 @@ def run_daemon(target: Target, options: DaemonOptions) -> None:
         has_governed = False
         while not stop.received:
             try:
-                _govern_while_intact(daemon, target, options.name, stop)
+                _govern_while_intact(daemon, target, options, stop)
                 has_governed = True
             except WattpaceError as error:
                 # At the start it is a mistake. Later, the service may only be restarting.
@@ -216,18 +199,22 @@ def run_daemon(target: Target, options: DaemonOptions) -> None:
                 if not has_governed and not is_away:
                     raise
                 daemon.notify(f"waiting, as {error}")
-                daemon.wait()
+                daemon.keep_cap()
+                daemon.session.show_waiting()
                 stop.wait_until(time.monotonic() + _RETRY_S)
     say("stopped")
 
 
-def _govern_while_intact(daemon: Daemon, target: Target, name: str, stop: StopSignals) -> None:
-    with attach(target, daemon.notify, name=name) as attached:
-        governor = daemon.governor_for(attached)
-        say(f"governing {target} under {daemon.cap_w:g} W of {attached.sensor.covers}")
-        record = Record(list(attached.knobs.knobs), add_row=lambda _: None)
-        daemon.govern(
-            attached, governor, lambda at_s: stop.wait_until(at_s) and attached.is_intact(), record
+def _govern_while_intact(
+    daemon: Daemon, target: Target, options: DaemonOptions, stop: StopSignals
+) -> None:
+    throttled = options.tuning.wants_throttle
+    with attach(target, daemon.notify, name=options.name, throttled=throttled) as work:
+        governor = daemon.governor_for(
+            work.knobs, work.sensor, work.progress, stand_in=work.stand_in, running=work.found
         )
+        say(f"governing {target} under {daemon.cap.now_w():g} W of {work.sensor.covers}")
+        steps = governor.steps(work.progress, lambda at: stop.wait_until(at) and work.is_intact())
+        daemon.session.follow(daemon.keeping(governor, steps), work.progress)
     if not stop.received:
         say(f"{target} has gone or been reset, so it is attached to afresh")

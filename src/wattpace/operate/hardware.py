@@ -10,9 +10,10 @@ from wattpace.machine import gpu
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs.bounds import PACKAGE_WATTS, UNBOUNDED, Bounds
-from wattpace.machine.knobs.controls import CPU_KNOBS, Controls, take_controls
+from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE, Controls, take_controls
 from wattpace.machine.progress.meter import Choice
 from wattpace.machine.restore.journal import Hold, Notify
+from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import SensorOptions
 
 
@@ -33,7 +34,7 @@ class Hardware:
         # A misspelling must come out before a daemon ends its killed predecessor's hold.
         knobs = (*CPU_KNOBS, *gpu.GPU_KNOBS)
         for option, names, known in (
-            ("--knobs", self.knobs, knobs),
+            ("--knobs", self.knobs, (*knobs, PAUSE)),
             ("--floor", self.bounds.floor, (*knobs, PACKAGE_WATTS)),
             ("--ceiling", self.bounds.ceiling, knobs),
         ):
@@ -52,22 +53,36 @@ class Hardware:
         grant: Grant,
         notify: Notify,
         *,
-        backstop: bool,
+        sensor: Sensor | None,
         usual: Collection[str] = CPU_KNOBS,
         cgroup: Cgroup | None = None,
         hold: Hold | None = None,
+        throttled: bool = False,
+        scratch: Sequence[int] = (),
     ) -> Iterator[Controls]:
-        """Take the knobs until the block ends, or refuse if a named one cannot be turned."""
+        """Take the knobs until the block ends, or refuse if a named one cannot be turned.
+
+        RAPL limits are set for the cap of `sensor`. With None there is no cap.
+        """
+        names = list(self.knobs or usual)
+        if PAUSE in self.knobs and not throttled:
+            raise InputError("--knobs names pause, which only the default policy's throttle uses")
+        if throttled and not self.knobs and sensor and not sensor.covers_cpus:
+            # A GPU's watts need not follow CPU time, but they do stop when the job does.
+            names = [name for name in names if name != "cpu_quota"]
+        backstop = sensor is not None and sensor.covers_cpus and names != [PAUSE]
         with take_controls(
             grant,
             self.state_dir,
             notify,
-            names=self.knobs or usual,
+            names=names,
             gpus=gpu.gpus_for(self.knobs, self.sensor.environment),
             backstop=backstop,
             cgroup=cgroup,
             bounds=self.bounds,
             hold=hold,
+            throttled=throttled,
+            scratch=scratch,
         ) as controls:
             controls.require(self.knobs)
             yield controls

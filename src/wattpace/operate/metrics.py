@@ -63,6 +63,7 @@ class MetricsServer(Collector):
         for name, meaning, value in (
             ("cap_watts", "The cap in force", now.cap_w),
             ("busy_cpus", "The CPUs' worth of time in use", now.busy_cpus),
+            ("duty_ratio", "The share of its time that the throttle let the job run", now.duty),
             ("reading_age_seconds", "The time since the last interval ended", age_s),
             ("governed_seconds_total", "The time governed", now.duration_s),
             ("over_cap_seconds_total", "The time at or over the cap", now.over_cap_s),

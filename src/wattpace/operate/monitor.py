@@ -10,11 +10,11 @@ from pathlib import Path
 
 from wattpace.errors import InputError
 from wattpace.files.state import StateFolder
-from wattpace.governor.live import Progress, Tick
+from wattpace.governor.live import Progress
+from wattpace.governor.loop import Step
 from wattpace.machine.processes import Process
 from wattpace.machine.sensors.base import Sensor
 from wattpace.operate.record import Record
-from wattpace.tuner import Status
 
 WAITING = "waiting"
 """The status of a daemon whose cgroup does not exist."""
@@ -42,30 +42,34 @@ class Snapshot:
     name: str = ""
     taken_s: float = 0.0
     """On the monotonic clock, which all processes share."""
+    duty: float | None = None
+    """The share of its time that the throttle let the job run."""
 
     @classmethod
     def of(
         cls,
-        tick: Tick,
+        step: Step,
         cap_w: float,
-        status: Status,
         record: Record,
         sensor: Sensor,
         progress: Progress,
+        nodes: Mapping[str, float | None],
     ) -> "Snapshot":
         """The interval that `record` has just been given."""
         return cls(
-            status.value,
+            step.status.value,
             cap_w if math.isfinite(cap_w) else None,
-            tick.watts,
+            step.reading.watts,
             sensor.estimated,
             record.last_setting,
-            tick.work_per_s,
+            step.reading.work_per_s,
             progress.source,
-            tick.busy_cpus,
+            step.reading.busy_cpus,
             record.duration_s,
             record.over_cap_s,
             record.energy_j,
+            nodes,
+            duty=step.reading.duty,
         )
 
 
@@ -94,7 +98,8 @@ class Monitor:
 
     def close(self) -> None:
         """Withdraw the last snapshot."""
-        self._folder.remove(self._file_name)
+        with suppress(OSError):  # the next look at the folder forgets it
+            self._folder.remove(self._file_name)
         self._folder.close()
 
 

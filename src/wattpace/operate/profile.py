@@ -8,18 +8,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import accumulate
 from pathlib import Path
 
 from wattpace.errors import InputError, MachineError
 from wattpace.files.recording import Key, Recording, about_path, read_about
-from wattpace.governor.live import LiveServer, Tick
+from wattpace.governor.live import LiveServer
+from wattpace.governor.loop import Reading
 from wattpace.job.launch import prepare_job, put_under
 from wattpace.job.process import check_command
 from wattpace.job.signals import SignalRelay
 from wattpace.job.user import User, files_as, writer_in
 from wattpace.machine.knobs.controls import Controls
 from wattpace.machine.processes import Process, ProcessSet
-from wattpace.machine.restore.guard import claim
+from wattpace.machine.progress.reported import Reports
+from wattpace.machine.restore.claims import claim
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import first_reading, open_sensor
 from wattpace.notes import Notes, say
@@ -48,13 +51,14 @@ def profile_job(options: ProfileOptions) -> int:
     check_command(options.command, environment)
     grant = options.hardware.own_grant()
     with ExitStack() as stack:
-        if (holder := claim(f"profile {options.out.resolve()}")) is None:
+        lock = claim(f"profile {options.out.resolve()}", options.hardware.state_dir)
+        if lock is None:
             raise InputError(f"another profile is writing {options.out}: name another --out")
-        stack.enter_context(holder)
+        stack.callback(os.close, lock)
         sensor = stack.enter_context(closing(open_sensor(options.hardware.sensor, grant)))
         _wait_for_orphan(options.out)
         relay = stack.enter_context(closing(SignalRelay()))
-        controls = stack.enter_context(options.hardware.controls(grant, notes, backstop=False))
+        controls = stack.enter_context(options.hardware.controls(grant, notes, sensor=None))
         first_reading(sensor)
         return _Profile(options, controls, sensor, relay, notes).record_all()
 
@@ -107,10 +111,11 @@ class _Profile:
         for position, key in enumerate(left, start=1):
             setting = dict(zip(knobs, key, strict=True))
             in_words = " ".join(f"{name}={value:g}" for name, value in setting.items())
-            status, ticks, source = self._run_at(setting)
+            status, readings, source = self._run_at(setting)
             if status or self._relay.asked_to_stop:
                 return self._stopped(status, in_words, f"{done + position - 1} of {len(wanted)}")
-            peak_w, done_s[key] = self._store(key, ticks, source), ticks[-1].second
+            peak_w = self._store(key, readings, source)
+            done_s[key] = sum(reading.duration_s for reading in readings)
             left_s = round(seconds_left(list(knobs), done_s, left[position:]))
             label = " (estimated)" if self._sensor.estimated else ""
             say(
@@ -120,10 +125,10 @@ class _Profile:
         say(f"{out} holds {len(self._trace.rows)} settings. Next: wattpace replay {out}")
         return 0
 
-    def _run_at(self, setting: dict[str, float]) -> tuple[int, list[Tick], str]:
+    def _run_at(self, setting: dict[str, float]) -> tuple[int, list[Reading], str]:
         """The job's exit status, its intervals, and the measure of their work."""
-        options, controls, ticks = self._options, self._controls, list[Tick]()
-        self._relay.sleep(0, None)
+        options, controls, readings = self._options, self._controls, list[Reading]()
+        self._relay.sleep(0)
         if self._relay.asked_to_stop:
             return 0, [], ""
         # Should this process be killed, the run is lost, and may as well end soon.
@@ -131,7 +136,8 @@ class _Profile:
         width = controls.grant.width if options.widen else None
         with ExitStack() as stack:
             environment = options.hardware.sensor.environment
-            job, reports = prepare_job(options.command, environment, self._relay, stack, width)
+            reports = stack.enter_context(closing(Reports()))
+            job = prepare_job(options.command, environment, self._relay, reports, stack, width)
             meter = stack.enter_context(
                 closing(put_under(controls, job, reports, options.hardware.progress))
             )
@@ -141,45 +147,37 @@ class _Profile:
             source, readable_s = meter.source, time.monotonic() + _SHORTEST_READING_S
 
             def wait_until(deadline_s: float) -> bool:
-                is_running = job.wait_until(deadline_s)
-                time.sleep(max(readable_s - time.monotonic(), 0))
+                if not (is_running := job.wait_until(deadline_s)):
+                    time.sleep(max(readable_s - time.monotonic(), 0))
                 return is_running
 
-            def on_tick(tick: Tick) -> None:
-                nonlocal source
-                if meter.source != source:  # the job's first report, which covers all before it
-                    ticks[:] = [replace(earlier, work_per_s=None) for earlier in ticks]
-                    source = meter.source
-                ticks.append(tick)
-
             server = LiveServer(
-                controls,
-                self._sensor,
-                meter,
-                interval_s=1.0,
-                wait_until=wait_until,
-                on_tick=on_tick,
+                controls, self._sensor, meter, interval_s=1.0, wait_until=wait_until
             )
             server.apply(setting)
             job.release()
-            while server.measure():
-                pass
-            self._relay.sleep(0, None)
+            while server.wait():
+                if reading := server.measure():
+                    if meter.source != source:  # the job's first report covers all before it
+                        readings = [replace(earlier, work_per_s=None) for earlier in readings]
+                        source = meter.source
+                    readings.append(reading)
+            self._relay.sleep(0)
             if self._relay.asked_to_stop:
                 _end_leftovers(controls.processes)
-            return job.wait(), ticks, source
+            return job.wait(), readings, source
 
-    def _store(self, key: Key, ticks: list[Tick], source: str) -> float:
+    def _store(self, key: Key, readings: list[Reading], source: str) -> float:
         """Add the run to the trace, and return its peak."""
         if (earlier := self._trace.about.get("progress", source)) != source:
             raise InputError(
                 f"this run's work is measured as {source}, and the earlier runs' as {earlier}: "
                 f"resume with --progress {earlier}"
             )
-        watts, work = by_second(ticks, self._sensor)
+        watts, work = by_second(readings, self._sensor)
         if len(watts) < _SHORT_RUN_S:
             self._notes("a trace counts whole seconds, so a longer job would be replayed better")
-        if any(tick.watts is None for tick in ticks[:-1]):
+        if any(reading.watts is None for reading in readings[:-1]):
             self._notes("some seconds had no reading, and repeat the one before")
         with files_as(self._writer):
             self._trace.note(progress=source, job=None)
@@ -196,25 +194,26 @@ class _Profile:
         return 128 + number if number else status
 
 
-def by_second(ticks: Sequence[Tick], sensor: Sensor) -> tuple[list[float], list[float]]:
+def by_second(readings: Sequence[Reading], sensor: Sensor) -> tuple[list[float], list[float]]:
     """The watts and the work of each whole second. A short gap repeats the reading before it."""
     # A report of work stands for all the time since the one before.
     rates, rate = [], 0.0
-    for tick in reversed(ticks):
-        rates.append(rate := rate if tick.work_per_s is None else tick.work_per_s)
+    for reading in reversed(readings):
+        rates.append(rate := rate if reading.work_per_s is None else reading.work_per_s)
     watts: list[float] = []
     work: list[float] = []
-    latest_w, read_s = next((tick.watts for tick in ticks if tick.watts), None), 0.0
-    for tick, rate in zip(ticks, reversed(rates), strict=True):
-        if latest_w is None or tick.second - read_s > _LONGEST_GAP_S:
-            cause = "wattpace was suspended" if tick.watts else sensor.problem
+    latest_w, read_s = next((reading.watts for reading in readings if reading.watts), None), 0.0
+    ends_s = accumulate(reading.duration_s for reading in readings)
+    for reading, second, rate in zip(readings, ends_s, reversed(rates), strict=True):
+        if latest_w is None or second - read_s > _LONGEST_GAP_S:
+            cause = "wattpace was suspended" if reading.watts else sensor.problem
             raise MachineError(
                 f"this run is dropped, as {_LONGEST_GAP_S} s or all of it went unmetered "
                 f"({cause}): run the same command to resume"
             )
-        if tick.watts:
-            latest_w, read_s = tick.watts, tick.second
-        missing = max(round(tick.second), 1) - len(watts)
+        if reading.watts:
+            latest_w, read_s = reading.watts, second
+        missing = max(round(second), 1) - len(watts)
         watts += [latest_w] * missing
         work += [rate] * missing
     return watts, work

@@ -1,49 +1,75 @@
 """What a live run measured: one row an interval, and the totals."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from wattpace.errors import InputError
 from wattpace.files.results import ResultsFolder
-from wattpace.governor.live import Tick
+from wattpace.governor.loop import Step
 from wattpace.job.user import User, files_as, writer_in
 from wattpace.machine.restore.journal import Notify
-from wattpace.tuner import Setting, Status
 
 _MEASURED = ("watts", "cap_w", "over_cap", "energy_j", "work_per_s", "busy_cpus")
+_HELD = 0.98  # a duty below which the throttle was at work
 
 
 class Record:
-    """Writes each interval's row and keeps the totals, in constant memory."""
+    """Passes on each interval's row and keeps the totals, in constant memory.
 
-    def __init__(self, knobs: Sequence[str], add_row: Callable[[Iterable[object]], object]) -> None:
-        self._knobs, self._add_row = knobs, add_row
+    The cap is broken when the mean over `window_s` reaches it. Before the first interval the
+    machine counts as having drawn `idle_w`.
+    """
+
+    def __init__(self, knobs: Sequence[str], window_s: float = 0.0, idle_w: float = 0.0) -> None:
+        self.knobs, self._window_s, self._idle_w = knobs, window_s, idle_w
+        self.add_row: Callable[[Sequence[object], float | None], None] = lambda *_: None
         self.duration_s = self._metered_s = self.energy_j = self._cpu_time_s = 0.0
         self.over_cap_s = self._worst_excess_w = 0.0
         self._peak_w: float | None = None
         self._status_s: dict[str, float] = defaultdict(float)
-        self.last_setting: Setting = {}
+        self._held_s: dict[str, float] = defaultdict(float)
+        self._excesses: deque[tuple[float, float]] = deque()
+        self.last_setting: dict[str, float] = {}
 
-    def add(self, tick: Tick, cap_w: float, status: Status) -> None:
+    def add(self, step: Step) -> None:
         """Take one interval."""
-        self.duration_s += tick.duration_s
-        self._cpu_time_s += (tick.busy_cpus or 0.0) * tick.duration_s
-        self._status_s[status.value] += tick.duration_s
-        self.last_setting = {name: tick.setting[name] for name in self._knobs}
+        reading, duration_s = step.reading, step.reading.duration_s
+        self.duration_s += duration_s
+        self._cpu_time_s += (reading.busy_cpus or 0.0) * duration_s
+        self._status_s[step.status.value] += duration_s
+        if reading.held_by and (reading.duty or 0.0) < _HELD:
+            self._held_s[reading.held_by] += duration_s
+        setting = {**step.setting, **reading.own_knob}
+        self.last_setting = {name: setting[name] for name in self.knobs if name in setting}
         over_cap = None
-        if tick.watts is not None:
-            self._metered_s += tick.duration_s
-            self.energy_j += tick.watts * tick.duration_s
-            self._peak_w = max(tick.watts, self._peak_w or 0.0)
-            over_cap = int(tick.watts >= cap_w)
-            self.over_cap_s += over_cap * tick.duration_s
-            self._worst_excess_w = max(self._worst_excess_w, tick.watts - cap_w)
-        figures = [tick.watts, cap_w, over_cap, self.energy_j, tick.work_per_s, tick.busy_cpus]
-        row = [tick.second, tick.duration_s, *self.last_setting.values(), *figures, status.value]
-        self._add_row(round(cell, 6) if isinstance(cell, float) else cell for cell in row)
+        if (watts := reading.watts) is not None:
+            self._metered_s += duration_s
+            self.energy_j += watts * duration_s
+            self._peak_w = max(watts, self._peak_w or 0.0)
+            excess_w = self._mean_excess_w(duration_s, watts, step.cap_w)
+            over_cap = int(excess_w >= 0)
+            self.over_cap_s += over_cap * duration_s
+            self._worst_excess_w = max(self._worst_excess_w, excess_w)
+        row = [self.duration_s, duration_s, *map(setting.get, self.knobs), watts, step.cap_w]
+        row += [over_cap, self.energy_j, reading.work_per_s, reading.busy_cpus]
+        self.add_row([*map(_rounded, row), step.status.value], _rounded(reading.duty))
+
+    def _mean_excess_w(self, duration_s: float, watts: float, cap_w: float) -> float:
+        """Over the window that ends with this reading, each part against its own cap."""
+        if duration_s >= _HELD * self._window_s:
+            self._excesses = deque([(duration_s, watts - cap_w)])
+            return watts - cap_w
+        excesses = self._excesses or deque([(self._window_s, self._idle_w - cap_w)])
+        excesses.append((duration_s, watts - cap_w))
+        surplus_s = sum(span_s for span_s, _ in excesses) - self._window_s
+        while surplus_s > excesses[0][0]:
+            surplus_s -= excesses.popleft()[0]
+        self._excesses = excesses
+        joules = sum(span_s * excess_w for span_s, excess_w in excesses)
+        return (joules - max(surplus_s, 0.0) * excesses[0][1]) / self._window_s
 
     def totals(self) -> dict[str, object]:
         """The figures for the summary. Energy and rates cover the metered time only."""
@@ -59,8 +85,13 @@ class Record:
             "worst_excess_w": self._worst_excess_w,
             "mean_busy_cpus": self._cpu_time_s / (self.duration_s or math.nan),
             "status_s": dict(self._status_s),
+            "held_s": dict(self._held_s),
             "last_setting": self.last_setting,
         }
+
+
+def _rounded(cell: float | None) -> float | None:
+    return round(cell, 6) if isinstance(cell, float) else cell
 
 
 class RunFolder:
@@ -71,9 +102,9 @@ class RunFolder:
         self._writer = writer_in(self.path, user)
 
     @contextmanager
-    def record(self, knobs: Sequence[str], estimated: bool = False) -> Iterator[Record]:
-        """Make the folder and its `seconds.csv`."""
-        header = ["second", "duration_s", *knobs, *_MEASURED, "status", "watts_are"]
+    def keeping(self, record: Record, estimated: bool = False) -> Iterator[None]:
+        """Make the folder, and write the record's rows to its `seconds.csv`."""
+        header = ["second", "duration_s", *record.knobs, *_MEASURED, "status", "watts_are", "duty"]
         label = "estimated" if estimated else "measured"
         stack = ExitStack()
         try:
@@ -86,12 +117,13 @@ class RunFolder:
                 f"cannot write in {self.path}: {error.strerror}. Name another folder with --out"
             ) from error
 
-        def add_row_or_note(row: Iterable[object]) -> None:
+        def add_row_or_note(row: Iterable[object], duty: float | None) -> None:
             with self._noting_failure():
-                add_row([*row, label])
+                add_row([*row, label, duty])
 
+        record.add_row = add_row_or_note
         try:
-            yield Record(knobs, add_row_or_note)
+            yield
         finally:
             with self._noting_failure():
                 stack.close()

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -66,7 +67,8 @@ class JobMemory:
         job = RememberedJob(name, shlex.join(command), runs, now, conditions, memory)
         self._folder.write(_file_name(name), vars(job))
         for file_name in self._folder.oldest(".json", keep=_MOST_JOBS):
-            self._folder.remove(file_name)
+            with suppress(OSError):
+                self._folder.remove(file_name)
 
     def forget(self, name: str) -> None:
         """Drop one job."""
@@ -85,9 +87,13 @@ class JobMemory:
             return None
         del record["format"]
         try:
-            return RememberedJob(**record)
+            job = RememberedJob(**record)
+            kinds = (str, str, int, str, dict, dict)
+            if not all(map(isinstance, vars(job).values(), kinds)):
+                raise TypeError
         except TypeError as error:
             raise InputError(f"{self._folder.path / file_name} is no job's: delete it") from error
+        return job
 
 
 def _file_name(name: str) -> str:

@@ -12,6 +12,7 @@ from wattpace.errors import InputError
 from wattpace.governor.loop import Step, govern
 from wattpace.replay.baselines import ModelledRapl, Offline, Oracle
 from wattpace.replay.server import ReplayedServer
+from wattpace.replay.throttled import ThrottledServer
 from wattpace.replay.trace import Trace
 from wattpace.tuner import POLICIES, Policy, Tuner
 
@@ -75,24 +76,31 @@ def replay(
     case: Case,
     policy: str | Callable[..., Policy],
     memory: Mapping[str, Any] | None = None,
+    *,
+    throttled: bool = False,
     **options: Any,
 ) -> Run:
-    """Run one policy on one case, through the same loop as a live run."""
+    """Run one policy on one case, through the same loop and throttle as a live run.
+
+    Behind the throttle, which is modelled, the policy chooses its own start.
+    """
     trace = case.trace
     if "trace" in policy_options(policy):
         options["trace"] = trace
     tuner = Tuner(
         trace.space,
         case.cap_w,
-        start=trace.space.setting(case.start),
+        start=None if throttled else trace.space.setting(case.start),
         policy=policy if policy in POLICIES else _policy_class(policy),
         seed=case.seed,
         memory=memory,
+        throttled=throttled,
         **options,
     )
-    server = ReplayedServer(trace, np.random.default_rng([case.seed, memory is not None]))
+    rng = np.random.default_rng([case.seed, memory is not None])
+    server = (ThrottledServer if throttled else ReplayedServer)(trace, rng)
     steps = []
-    for step in govern(server, tuner):
+    for step in govern(server, tuner, lambda: case.cap_w, server.throttle()):
         if step.fault is not None:
             raise step.fault
         steps.append(step)

@@ -6,8 +6,9 @@ import numpy as np
 
 from wattpace.governor.loop import Reading, govern
 from wattpace.replay.server import ReplayedServer
+from wattpace.replay.throttled import ThrottledServer
 from wattpace.replay.trace import Trace
-from wattpace.tuner import Policy, Setting, Tuner
+from wattpace.tuner import Policy, Tuner
 
 
 class GovernedServer:
@@ -19,31 +20,20 @@ class GovernedServer:
         cap_w: float,
         seed: int,
         policy: Callable[..., Policy] | None = None,
+        *,
+        throttled: bool = False,
     ) -> None:
-        self._trace, self._rng = trace, np.random.default_rng(seed)
-        self._run = ReplayedServer(trace, self._rng)
-        self._finished = 0
-        self.tuner = Tuner(trace.space, cap_w, policy=policy, seed=seed)
-        self._steps = govern(self, self.tuner)
+        kind = ThrottledServer if throttled else ReplayedServer
+        self._server, self._cap_w = kind(trace, np.random.default_rng(seed), repeats=True), cap_w
+        self.tuner = Tuner(trace.space, cap_w, policy=policy, seed=seed, throttled=throttled)
+        self._steps = govern(self._server, self.tuner, lambda: self._cap_w, self._server.throttle())
 
     @property
     def jobs_done(self) -> float:
         """With the share done of the one under way."""
-        return self._finished + min(self._run.progress, 1.0)
+        return self._server.jobs_finished + min(self._server.progress, 1.0)
 
     def run_a_second(self, cap_w: float) -> Reading:
         """What the server's own sensors read."""
-        self.tuner.cap = cap_w
+        self._cap_w = cap_w
         return next(self._steps).reading
-
-    def apply(self, setting: Setting) -> None:
-        self._setting = setting
-        self._run.apply(setting)
-
-    def measure(self) -> Reading | None:
-        if reading := self._run.measure():
-            return reading
-        self._finished += 1
-        self._run = ReplayedServer(self._trace, self._rng)
-        self._run.apply(self._setting)
-        return self._run.measure()

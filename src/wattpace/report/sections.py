@@ -21,7 +21,12 @@ def _run(folder: ResultsFolder, summary: Summary) -> list[Section]:
         {"second": row["second"], "knob": knob, "value": row[knob]}
         for knob in summary["knobs"]
         for row in seconds
+        if row[knob] is not None
     ]
+    duties = [row | {"duty": 100 * row["duty"]} for row in seconds if row.get("duty") is not None]
+    caption = "The share of its time that the throttle let the job run."
+    duty = replace(timeline, title="Throttle", rows=duties, y="duty", y_label="%", caption=caption)
+    throttle = [duty] if duties else []
     section = Section(
         title=f"A job under a cap of {number(summary['cap_w'], ' W')}"
         if summary["cap_w"]
@@ -35,11 +40,13 @@ def _run(folder: ResultsFolder, summary: Summary) -> list[Section]:
             "peak power": number(summary["peak_w"], " W"),
             "energy": number(summary["energy_j"], " J"),
             "time over the cap": number(summary["violation_pct"], "%"),
+            "time with no reading": number(summary["unmetered_s"], " s"),
             "largest excess": number(summary["worst_excess_w"], " W"),
         },
         notes=summary["notes"],
         blocks=[
             replace(timeline, title="Power against the cap", y_label=watts, limit="cap_w"),
+            *throttle,
             replace(timeline, title="Knobs", rows=knobs, y="value", panel="knob"),
             replace(
                 timeline,

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from wattpace.errors import InputError, MachineError
+from wattpace.governor.cap import Cap
 from wattpace.governor.cap_control import CapControl
 from wattpace.replay.models import modelled_trace
 from wattpace.replay.stack import GovernedServer
@@ -152,7 +153,9 @@ def demo_rack(agents: int) -> Iterator[DemoRack]:
             coordinator = stack.enter_context(forked(run_coordinator, config, _quiet, listener))
         servers = {}
         for name, model in zip(names, models, strict=True):
-            control = stack.enter_context(closing(CapControl(folder / f"{name}.sock", NOMINAL_W)))
+            control = stack.enter_context(
+                closing(CapControl(folder / f"{name}.sock", Cap.constant(NOMINAL_W)))
+            )
             servers[name] = DemoServer(model, control, folder / f"{name}.gain")
         page_url = url.replace("//", f"//viewer:{viewer}@")
         yield DemoRack(config, provider, page_url, coordinator, processes, servers)

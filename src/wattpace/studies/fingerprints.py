@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import BaseModel
 
 _PACKAGE = Path(__file__).parents[1]
-_METHODS = ("rack/**/*.py", "replay/**/*.py", "tuner/**/*.py", "governor/loop.py")
+_METHODS = ("rack/**/*.py", "replay/**/*.py", "tuner/**/*.py", "control/*.py", "governor/loop.py")
 
 
 @cache

@@ -31,7 +31,7 @@ def cap(
 
     Args:
         watts: The new cap. It holds until the next change, by this command or by the schedule.
-        duration: Hold it only so long, up to 1h, and then go back.
+        duration: Hold it only so long, and then go back.
         name: Which daemon or cluster, where several are running.
         control: In place of a name, the socket that a governor made for --control.
     """

@@ -19,21 +19,21 @@ from wattpace.machine.progress.meter import Choice
 from wattpace.units import parse_seconds, parse_watts
 
 if TYPE_CHECKING:
-    from wattpace.governor.governor import TunerOptions
+    from wattpace.governor.governor import Tuning
     from wattpace.operate.attach import Target
     from wattpace.operate.daemon import DaemonOptions
     from wattpace.operate.hardware import Hardware
     from wattpace.operate.monitor import Watcher
 
-_INTERVALS_S = (0.1, 60.0)
+_INTERVALS_S, _WINDOWS_S = (0.1, 60.0), (0.5, 3600.0)
 _SENSOR_HELP = (
     "rapl, hwmon, nvml, redfish:URL, command:PROGRAM or model. Join several with + to add them "
     "up. Default: the best real one."
 )
 _KNOBS_HELP = (
-    "The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz and cpu_quota, and for "
-    "a job that wattpace starts also smt, sockets and cores. gpu_watts, gpu_mhz and "
-    "gpu_memory_mhz are turned only if named."
+    "The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz, cpu_quota and pause, "
+    "and for a job that wattpace starts also smt, sockets and cores. gpu_watts, gpu_mhz and "
+    "gpu_memory_mhz are turned only if named. With pause alone, no setting is written."
 )
 Floor = Annotated[
     str | None, Parameter(help="The lowest values allowed, as in cpu_ghz=1.2,cpu_quota=0.25.")
@@ -59,7 +59,7 @@ class MachineFlags:
     Args:
         idle: For --sensor model, the machine's watts when idle.
         peak: For --sensor model, its watts with every CPU busy.
-        sensor_lag: How long a hwmon, Redfish or command meter takes to show a change in full.
+        sensor_lag: With no throttle, how long a slow meter lags beyond one refresh.
         progress: The measure of work. auto: the job's own count, else instructions, else CPU time.
         exclusive: The job owns the machine, so frequencies and RAPL limits may be written.
     """
@@ -102,13 +102,16 @@ class TuningFlags:
 
     Args:
         policy: In place of the default: scope, scope-no, stageopt, bo, static, or for run rapl.
-        risk: Above 1 the default policy is faster and breaks the cap more, below 1 the reverse.
-        interval: The time between readings.
+        risk: With no throttle, above 1 the default policy is faster and breaks the cap more.
+        window: The cap bounds the mean over any such span. A longer one lets bursts through.
+            Default: 1s.
+        interval: The time between the tuner's readings, and between rows of results.
         seed: The seed for the policy's random choices.
     """
 
     policy: str | None = None
     risk: float | None = None
+    window: Annotated[str | None, Parameter(show_default=False)] = None
     interval: str = "1s"
     seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0
 
@@ -120,11 +123,14 @@ class TuningFlags:
             raise InputError(f"--interval is {self.interval!r}: give one from 100ms to 60s")
         return interval_s
 
-    def tuner_options(self) -> "TunerOptions":
-        """What is passed on to the tuner."""
-        from wattpace.governor.governor import TunerOptions
+    def chosen(self) -> "Tuning":
+        """With the times parsed."""
+        from wattpace.governor.governor import Tuning
 
-        return TunerOptions(self.policy, self.seed, extra={"risk": self.risk})
+        window_s = None if self.window is None else parse_seconds(self.window, "--window")
+        if window_s is not None and not _WINDOWS_S[0] <= window_s <= _WINDOWS_S[1]:
+            raise InputError(f"--window is {self.window!r}: give one from 500ms to 1h")
+        return Tuning(self.policy, self.seed, self.risk, self.interval_s, window_s)
 
 
 @Parameter(name="*")
@@ -229,11 +235,9 @@ class CapFlags:
             schedule = Schedule.parse(self.schedule)
         else:
             raise InputError("give either a cap such as --cap 80W, or a --schedule")
-        tuner, interval_s = tuning.tuner_options(), tuning.interval_s
-        tuner.check()
-        return DaemonOptions(
-            schedule, tuner, interval_s, self.name, self.control, state_dir, watchers
-        )
+        chosen = tuning.chosen()
+        chosen.check()
+        return DaemonOptions(schedule, chosen, self.name, self.control, state_dir, watchers)
 
 
 NO_MACHINE, NO_TUNING, NO_VIEW = MachineFlags(), TuningFlags(), ViewFlags()

@@ -29,6 +29,8 @@ def progress_in_words(snapshot: Snapshot) -> str:
     parts = [] if snapshot.busy_cpus is None else [f"{snapshot.busy_cpus:.2f} CPUs busy"]
     if snapshot.work_per_s is not None and snapshot.progress in _UNITS:
         parts.insert(0, f"{snapshot.work_per_s:.4g} {_UNITS[snapshot.progress]}")
+    if snapshot.duty is not None and snapshot.duty < 0.995:
+        parts.append(f"throttled to {snapshot.duty:.0%}")
     return ", ".join(parts)
 
 

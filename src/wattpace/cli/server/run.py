@@ -20,6 +20,8 @@ from wattpace.cli.server.machine_options import StateDir
 from wattpace.errors import InputError
 from wattpace.units import parse_watts
 
+_MEANS = {"cpu_quota": "a CPU quota", "pause": "pausing", "cpu_ghz": "frequency", "rapl": "RAPL"}
+
 
 def run(
     *command: str,
@@ -52,7 +54,7 @@ def run(
 
     if cap is None and not observe:
         raise InputError("--cap is missing: give one such as --cap 80W, or only --observe")
-    if (observe and (tuning.policy or control)) or (
+    if (observe and (tuning.policy or tuning.window or control)) or (
         (observe or tuning.policy == "rapl") and (hardware.knobs or tuning.risk is not None)
     ):
         raise InputError("--observe and --policy rapl tune nothing: drop the options for tuning")
@@ -64,7 +66,7 @@ def run(
                 chosen,
                 cap_w=math.inf if cap is None else parse_watts(cap, "--cap"),
                 observe=observe,
-                tuner=tuning.tuner_options(),
+                tuning=tuning.chosen(),
                 out=out,
                 name=name,
                 remember=not no_memory,
@@ -95,9 +97,13 @@ def _in_words(summary: Mapping[str, Any]) -> list[str]:
     lines = {"power": power, "covers": sensor["covers"]}
     if math.isfinite(summary["cap_w"]):
         lines["cap"] = "{cap_w:g} W, broken for {over_cap_s:.0f} s".format_map(summary)
-        lines["cap"] += ", with a RAPL limit underneath" if summary["backstop"] else ""
+        if summary["unmetered_s"] >= summary["interval_s"]:
+            lines["cap"] += " and unknown for {unmetered_s:.0f} s".format_map(summary)
         if (unmet_s := summary["status_s"].get("cap_unmet", 0)) >= summary["interval_s"]:
             lines["cap"] += f"; it could not be met for {unmet_s:.0f} s"
+    held = [f"{_MEANS[means]} for {held_s:.0f} s" for means, held_s in summary["held_s"].items()]
+    if held:
+        lines["held by"] = ", ".join(held)
     if setting := summary["last_setting"]:
         lines["setting"] = " ".join(f"{knob}={value:g}" for knob, value in setting.items())
     fallback = " (a fallback: it counts spinning as work)" if progress["fallback"] else ""

@@ -1,4 +1,4 @@
-"""RAPL limits underneath the tuner, so that the cap does not rest on what it has learned."""
+"""RAPL limits underneath the throttle, which has nothing to do while they bind."""
 
 import math
 import os
@@ -18,6 +18,7 @@ _ONE_SECOND_US = 999_424  # in the hardware's unit of 976 µs
 _LEAST_LIMIT_W = 1.0
 _HIGHEST_LIMIT_W = 4000.0  # more would wrap round in the register
 _UNUSED_PACKAGE_SLACK = 1.25
+_AT_THE_LIMIT = 0.03
 _READINGS_REMEMBERED = 5
 
 
@@ -97,6 +98,13 @@ class Backstop:
         """Learn from the sensor's reading of that interval what is drawn outside the packages."""
         if self._latest_w:
             self._elsewhere_w.append(max(total_w - sum(self._latest_w.values()), 0.0))
+
+    def is_binding(self, writes: Writes) -> bool:
+        """Whether a package spent the last interval at the limit that these writes gave it."""
+        return any(
+            math.isclose(own_w, int(writes.get(limit.file, 0)) / 1e6, rel_tol=_AT_THE_LIMIT)
+            for limit, own_w in self._latest_w.items()
+        )
 
     def writes(self, cap_w: float, packages_in_use: Collection[int]) -> Writes:
         """Limits that add up to the packages' part of the cap."""

@@ -19,6 +19,12 @@ class Bounds:
     keeps_usable: bool = False
     """Where the floor is silent, leave a tenth of the CPU time and a quarter of a RAPL limit."""
 
+    @property
+    def quota_shares(self) -> tuple[float, float]:
+        """The least and the most of its CPU time that the job may be held to."""
+        least = self.floor.get("cpu_quota", 0.1 if self.keeps_usable else 0.0)
+        return least, self.ceiling.get("cpu_quota", 1.0)
+
     def narrow(self, knobs: Mapping[str, list[float]]) -> dict[str, list[float]]:
         """The knobs with only the values allowed."""
         for option, names in (
@@ -30,7 +36,7 @@ class Bounds:
                     f"{option} names {min(unknown)}, which is not turned here: "
                     f"choose among {', '.join(knobs) or 'none'}"
                 )
-        floor = {"cpu_quota": 0.1 if self.keeps_usable else 0.0, **self.floor}
+        floor = {**self.floor, "cpu_quota": self.quota_shares[0]}
         narrowed = {}
         for name, values in knobs.items():
             least, most = floor.get(name, 0.0), self.ceiling.get(name, math.inf)

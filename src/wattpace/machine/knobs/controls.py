@@ -3,32 +3,40 @@
 import math
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
 
-from wattpace.errors import InputError, MachineError
+from wattpace.errors import MachineError
 from wattpace.files.state import StateFolder
 from wattpace.machine import gpu
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs import frequency
+from wattpace.machine.knobs.actuator import Actuator
 from wattpace.machine.knobs.backstop import Backstop
 from wattpace.machine.knobs.bounds import UNBOUNDED, Bounds
+from wattpace.machine.knobs.clock import Clock
 from wattpace.machine.knobs.knob import Knob, Writes
+from wattpace.machine.knobs.pause import Pause
 from wattpace.machine.knobs.placement import (
     PLACEMENT_KNOBS,
     chosen_cpus,
     placement_knobs,
     quota_shares,
 )
+from wattpace.machine.knobs.quota import Quota
 from wattpace.machine.processes import Process, ProcessSet, ProcessTree, pin
 from wattpace.machine.rapl import read_zones
-from wattpace.machine.restore.guard import Guard, claim
+from wattpace.machine.restore.claims import claim
+from wattpace.machine.restore.guard import Guard
 from wattpace.machine.restore.journal import Hold, Journal, Notify
 from wattpace.machine.restore.undo import Restoration, restore, restore_dead_runs
+from wattpace.machine.running import WholeMachine
 
 CPU_KNOBS = ("cpu_ghz", "uncore_ghz", *PLACEMENT_KNOBS, "cpu_quota")
+PAUSE = Pause.name
+_SATURATED = 0.8  # of the CPU time that a setting offers
 Values = Mapping[str, float]
 
 
@@ -44,10 +52,13 @@ def take_controls(
     cgroup: Cgroup | None = None,
     bounds: Bounds = UNBOUNDED,
     hold: Hold | None = None,
+    throttled: bool = False,
+    scratch: Sequence[int] = (),
 ) -> Iterator["Controls"]:
     """Claim the knobs with these names, guard them, and restore them on the way out.
 
-    Without `cgroup`, one is made below this process's own where that is permitted.
+    Without `cgroup`, one is made below this process's own where that is permitted. If `throttled`,
+    the best of the named means becomes the `actuator`. `scratch` is for the `Guard`.
     """
     with ExitStack() as stack:
         folder = StateFolder.open(state_dir, "journal")
@@ -57,13 +68,16 @@ def take_controls(
             notify("put back the knobs that a dead run had left changed")
         _report(earlier, notify)
         wants_packages = backstop or {"cpu_ghz", "uncore_ghz"} & set(names)
-        packages, held = _claim(grant, gpus, stack, notify) if wants_packages or gpus else ([], [])
+        packages: list[int] = []
+        held: list[int] = []
+        if wants_packages or gpus:
+            packages, held = _claim(grant, gpus, state_dir, stack, notify)
         journal = Journal.begin(folder, grant.root, notify)
         journal.found.hold = hold
         lock = folder.lock(f"{journal.name}.lock")
         assert lock is not None, "nobody else knows the name yet"
         stack.callback(os.close, lock)
-        guard = Guard(journal, lock, held)
+        guard = Guard(journal, lock, held, scratch)
         stack.callback(guard.dismiss)
         stack.callback(_restore, journal)
         shared = _package_knobs(grant, packages, names, notify)
@@ -73,12 +87,14 @@ def take_controls(
         limits = Backstop.if_writable(grant.root, packages, bounds) if backstop else None
         cgroup = cgroup or Cgroup({})
         controls = Controls(grant, journal, guard, names, shared, cgroup, limits, bounds)
-        stack.callback(controls.unpin)
+        stack.callback(controls.let_go)
+        if throttled:
+            controls.choose_actuator()
         yield controls
 
 
 def _claim(
-    grant: Grant, gpus: Sequence[gpu.Gpu], stack: ExitStack, notify: Notify
+    grant: Grant, gpus: Sequence[gpu.Gpu], state_dir: Path | None, stack: ExitStack, notify: Notify
 ) -> tuple[list[int], list[int]]:
     """The packages whose one writer we now are, and the descriptors that hold all our claims."""
     root = grant.root
@@ -94,8 +110,9 @@ def _claim(
     wanted |= {f"package {package}": package for package in grant.packages if has_knobs}
     packages, locks = [], []
     for name, package in wanted.items():
-        if holder := claim(name if package is None else f"{root} {name}"):
-            locks.append(stack.enter_context(holder).fileno())
+        if (lock := claim(name if package is None else f"{root} {name}", state_dir)) is not None:
+            stack.callback(os.close, lock)
+            locks.append(lock)
             packages += [] if package is None else [package]
         elif package is None or grant.exclusive:
             raise MachineError(f"another wattpace run is governing {name}: wait for it to end")
@@ -127,9 +144,6 @@ def _make_cgroup(grant: Grant, journal: Journal) -> Cgroup:
 
 
 def _restore(journal: Journal) -> None:
-    if journal.found.hold:
-        with suppress(InputError):
-            journal.release()  # or, should this restore fail, the guard would hold on
     outcome = Restoration()
     restore(journal, outcome)
     _report(outcome, journal.notify)
@@ -165,9 +179,19 @@ class Controls:
             self.knobs["cpu_quota"] = quota_shares(len(self._topology.cpus) if self._places else 1)
         self.knobs = bounds.narrow(self.knobs)
         self.processes: ProcessSet = cgroup if cgroup.folders else ProcessTree(list)
+        if journal.found.hold and not cgroup.folders:
+            self.processes = WholeMachine()
         self._uses_affinity = self._places and "cpuset" not in cgroup.folders
         self._pinned: frozenset[int] | None = None
-        self._safe: tuple[Values, Writes] | None = None
+        self._safe: object = None
+        self._names, self._bounds, self._placed = names, bounds, len(grant.cpus)
+        self._limits: Writes = {}
+        self._is_steering = True
+        above = {"cpu": cgroup.folders["cpu"].parent} if "cpu" in cgroup.folders else {}
+        self._above_cpus = Cgroup(above).granted_cpus()
+        self.actuator: Actuator | None = None
+        self.offered = dict(self.knobs)
+        """The knobs, with the one that the actuator may take from the tuner."""
         journal.found.cpus = sorted(grant.cpus) if self._uses_affinity else []
         journal.track(self._writes(self.floor) | self._limit_writes(self.floor, 1.0))
 
@@ -177,14 +201,33 @@ class Controls:
         return {name: values[0] for name, values in self.knobs.items()}
 
     @property
+    def width(self) -> float:
+        """The CPUs' worth of time that the job was granted."""
+        return min(len(self.grant.cpus), self.grant.quota_cpus)
+
+    @property
     def has_lost_quota(self) -> bool:
-        """Whether the cgroup's quota has been changed by its manager, or cannot be written."""
+        """Whether the cgroup's manager has changed the quota of which our steps are shares."""
         targets = self.cgroup.quota_writes(None) if "cpu_quota" in self.knobs else ()
-        return not all(map(self._journal.stands, targets))
+        return any(t in self._journal.rebased or not self._journal.is_working(t) for t in targets)
+
+    def choose_actuator(self) -> None:
+        """Give the throttle the best of the means named, if there is any."""
+        clock = next((knob for knob in self._shared if knob.name == Clock.name), None)
+        hold = self._journal.found.hold
+        if self.knobs.pop(Quota.name, None):
+            shares = self._bounds.quota_shares
+            self.actuator = Quota(self.cgroup, self._journal, self._capacity, shares)
+        elif PAUSE in self._names:
+            self.actuator = Pause(self.processes, self.width, self._bounds.quota_shares[0])
+        elif clock and hold and not hold.cgroup:
+            self._shared = [knob for knob in self._shared if knob is not clock]
+            self.actuator = Clock(clock, self.knobs.pop(clock.name), self._journal, self.width)
+        self.allow(0.0)
 
     def require(self, names: Collection[str]) -> None:
         """Refuse unless all the knobs that the user named can be turned."""
-        if lacking := [name for name in names if name not in self.knobs]:
+        if lacking := [name for name in names if name not in (*self.offered, PAUSE)]:
             raise MachineError(
                 f"--knobs names {lacking[0]}, which cannot be turned for this job: "
                 "leave it out, or see `wattpace doctor`"
@@ -203,6 +246,8 @@ class Controls:
             ) from error
         if "cpuacct" not in self.cgroup.folders:
             self.processes = tree
+        if isinstance(self.actuator, Pause):
+            self.actuator.processes = self.processes
         self._pinned = None
 
     def setting_within(self, cpu_allowance: float) -> dict[str, float]:
@@ -220,45 +265,85 @@ class Controls:
                     best, best_rank = setting | quota, rank
         return best
 
+    def safe_at_full_load(self, setting: Values, busy_cpus: float) -> dict[str, float]:
+        """A setting was under the cap with so many CPUs busy. Keep of it what that has shown."""
+        share = busy_cpus / min(len(self._cpus(setting)), self.width)
+        if share >= _SATURATED * setting.get("cpu_quota", 1.0):
+            return dict(setting)
+        shown = [value for value in self.knobs.get("cpu_quota", ()) if value <= share]
+        return {**setting, "cpu_quota": shown[-1]} if shown else self.floor
+
+    def is_narrow(self, setting: Values) -> bool:
+        """Whether the setting keeps some of its CPUs from the job."""
+        return self._places and self._cpus(setting) != self._topology.cpus
+
     def apply(self, setting: Values, *, wide: bool = False) -> None:
-        """Turn the knobs. `wide` gives the same CPU time on all CPUs, where a quota can."""
-        self._journal.write(self._writes(setting, wide and "cpu_quota" in self.knobs))
-        if self._uses_affinity:
-            cpus = self._cpus(setting, wide and "cpu_quota" in self.knobs)
-            if cpus != self._pinned:
-                pin(self.processes, cpus)
-                self._pinned = cpus
+        """Turn the knobs. `wide` keeps all the CPUs, where a quota or the throttle can make up."""
+        wide &= "cpu_quota" in self.knobs or self.actuator is not None
+        self._journal.write(self._writes(setting, wide))
+        cpus = self._cpus(setting, wide)
+        self._placed = len(cpus if self._places else self.grant.cpus)
+        if self._uses_affinity and cpus != (self._pinned or self.grant.cpus):
+            pin(self.processes, cpus)
+            self._pinned = cpus
+
+    def allow(self, load: float) -> None:
+        """Hold the job to a load. Pausing takes over from a quota that does not work."""
+        if self.actuator and self.actuator.has_failed and PAUSE in self._names:
+            if self.processes.pids():
+                self._journal.notify("the CPU quota does not hold the job, so it is paused instead")
+            self.actuator = Pause(self.processes, self.width, self._bounds.quota_shares[0])
+        if self.actuator:
+            self.actuator.allow(load)
 
     def limit(self, setting: Values, cap_w: float) -> bool:
         """Set the backstop for this cap, and tell whether it is in force."""
-        writes = self._limit_writes(setting, cap_w)
-        self._journal.write(writes)
-        return bool(writes) and all(map(self._journal.is_working, writes))
+        self._limits = self._limit_writes(setting, cap_w)
+        self._journal.write(self._limits)
+        return bool(self._limits) and all(map(self._journal.is_working, self._limits))
 
-    def leave_safe(self, setting: Values, cap_w: float) -> None:
-        """Name the setting that the guard holds if this process is killed."""
-        safe = (dict(setting), self._limit_writes(setting, cap_w))
-        if safe != self._safe:
+    @property
+    def is_hardware_bound(self) -> bool:
+        """Whether the backstop is what held a package in the last interval."""
+        return self.backstop is not None and self.backstop.is_binding(self._limits)
+
+    def leave_safe(self, setting: Values, cap_w: float, load: float = 0.0) -> None:
+        """Name the setting, and the throttle's load, that the guard holds if we are killed."""
+        limits = self._limit_writes(setting, cap_w)
+        if (safe := (dict(setting), limits, load, self.actuator)) != self._safe:
             self._safe = safe
+            held = self.actuator.safe_writes(load) if self.actuator else {}
             cpus = self._cpus(setting) if self._uses_affinity else ()
-            self._journal.set_safe(self._writes(setting) | safe[1], cpus)
+            paused_to = load if isinstance(self.actuator, Pause) else None
+            self._journal.set_safe(self._writes(setting) | limits | held, cpus, paused_to)
 
     def hold_safe(self) -> None:
-        """Go to the setting last named as safe."""
+        """Go to the setting last named as safe. The guard sees to any pausing."""
         self._journal.write_safe(self.processes)
+        self._is_steering = False
 
     def check(self) -> None:
         """Once an interval: look for knobs that moved, threads that strayed and a dead guard."""
         self._journal.check_some()
+        if isinstance(self.actuator, Quota):
+            self.actuator.check()
+        if isinstance(self.processes, ProcessTree):
+            self._journal.set_members(self.processes.known)
         if self._pinned and self._pinned != self.grant.cpus:
             pin(self.processes, self._pinned, only_strays=True)
-        with suppress(OSError):
-            self.guard.revive()
+        self.guard.revive()
 
-    def unpin(self) -> None:
-        """Give whatever outlives the job its own affinity back."""
+    def let_go(self) -> None:
+        """Before the restore: give whatever outlives the job its own affinity back."""
+        if isinstance(self.actuator, Quota) and self._is_steering:
+            self.actuator.check()
+        if self.actuator:
+            self.actuator.close()
         if self._pinned:
             pin(self.processes, self.grant.cpus)
+
+    def _capacity(self) -> float:
+        return min(self._placed, self._above_cpus)
 
     def _cpus(self, setting: Values, wide: bool = False) -> frozenset[int]:
         return self.grant.cpus if wide else chosen_cpus(self._topology, setting)

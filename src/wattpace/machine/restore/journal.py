@@ -6,11 +6,12 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wattpace.errors import InputError, MachineError
 from wattpace.files.state import StateFolder
@@ -24,6 +25,7 @@ Notify = Callable[[str], None]
 
 _CHECKED_PER_INTERVAL = 16
 _TIME_TO_APPLY_S = 0.005  # cpufreq applies a write from a worker thread
+_ANY = "*"  # stands for whatever the throttle last wrote
 _ROUNDING = 0.002  # hardware keeps limits and time windows in units of its own
 
 
@@ -86,6 +88,10 @@ class Latest:
     """By target and value written, what it read as where that differed."""
     safe_values: Writes = field(default_factory=dict)
     safe_cpus: list[int] = field(default_factory=list)
+    paused_to_cpus: float | None = None
+    """Where the job is held by pausing, the CPUs' worth of time that is safe."""
+    members: list[Process] = field(default_factory=list)
+    """The job's processes, where no cgroup lists them."""
     is_lost: bool = False
 
 
@@ -99,6 +105,10 @@ class Journal:
         self.notify = notify
         self._given_up: set[str] = set()
         self._doubted: dict[str, list[str]] = {}
+        self._wanted: Writes = {}
+        self._steered: Writes = {}
+        self.rebased: set[str] = set()
+        """The knobs that another program has changed, whose new values count as found."""
         self._to_check = cycle(found.values)
         self._read_back_of: dict[str, set[str]] = defaultdict(set)
 
@@ -122,8 +132,9 @@ class Journal:
             found = Found(**saved)
             # A power cut can leave the unsynced half empty, but then the boot has changed too.
             latest = folder.read(f"{name}.latest") if found.boot_id == boot_id() else None
-            fields = latest or {"format": None, "is_lost": True}
+            fields: dict[str, Any] = latest or {"format": None, "is_lost": True}
             del fields["format"]
+            fields["members"] = [Process(*member) for member in fields.get("members", ())]
             return cls(folder, name, found, Latest(**fields), notify)
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder.path / name}.json is not a journal: delete it") from error
@@ -132,29 +143,64 @@ class Journal:
         """Put `found` on the disk."""
         self.folder.write(f"{self.name}.json", vars(self.found))
 
-    def track(self, targets: Iterable[str]) -> None:
-        """Save what these knobs hold, which permits `write` to change them."""
+    def track(self, targets: Iterable[str], *, steered: bool = False) -> None:
+        """Save what these knobs hold, which permits `write`, or else `steer`, to change them."""
         for target in targets:
             value = self.found.values.get(target) or read_target(target)
             if value is None and not gpu.is_write_only(target):
                 raise MachineError(f"{target} cannot be read, so it could not be put back")
             self.found.values[target] = value or ""
+            if steered:
+                self.latest.written[target], self._steered[target] = [_ANY], value or ""
         self._to_check = cycle(self.found.values)
         self._save_latest()
         self.save()
 
-    def set_safe(self, values: Writes, cpus: Iterable[int]) -> None:
+    @property
+    def steered(self) -> set[str]:
+        """The knobs that change too often for each value to be saved. Any value counts as ours."""
+        return {target for target, ours in self.latest.written.items() if _ANY in ours}
+
+    def set_safe(
+        self, values: Writes, cpus: Iterable[int], paused_to_cpus: float | None = None
+    ) -> None:
         """Leave word of the setting to hold if this process is killed."""
-        self.latest.safe_values, self.latest.safe_cpus = values, sorted(cpus)
+        latest = self.latest
+        latest.safe_values, latest.safe_cpus = values, sorted(cpus)
+        latest.paused_to_cpus = paused_to_cpus
         self._save_latest()
 
+    def set_members(self, members: list[Process]) -> None:
+        """Leave word of the job's processes."""
+        if members != self.latest.members:
+            self.latest.members = members
+            self._save_latest()
+
     def write(self, values: Writes) -> None:
-        """Write those that differ from our last write, unless someone else has taken them over."""
-        self._write({t: value for t, value in values.items() if value != self._ours(t)[-1]})
+        """Write those that differ from our last write."""
+        self._wanted |= values
+        allowed = {target: self._within_others(target, value) for target, value in values.items()}
+        self._write({t: value for t, value in allowed.items() if value != self._ours(t)[-1]})
+
+    def steer(self, target: str, value: str, *, again: bool = False) -> None:
+        """Write a steered knob unless it holds the value, or even so if `again`. May raise."""
+
+        def permits(read: str) -> bool:
+            # The guard writes the safe value while this process is stalled.
+            if read not in (self._steered[target], self.latest.safe_values.get(target)):
+                self._rebase(target, read)
+            return again or read != value
+
+        sysfs.write_if(target, value, permits)
+        self._steered[target] = value
 
     def write_safe(self, processes: ProcessSet) -> None:
         """Go to the safe setting. All of it is written, as a kill may have cut a write short."""
-        self._write(self.latest.safe_values)
+        self._wanted = dict(self.latest.safe_values)
+        self._write(self._wanted)
+        if steered := self.steered & self._wanted.keys():
+            self.latest.written |= {target: [self._wanted[target]] for target in steered}
+            self._save_latest()
         if self.latest.safe_cpus:
             pin(processes, self.latest.safe_cpus)
 
@@ -171,17 +217,14 @@ class Journal:
         """Whether writes to this knob still count."""
         return target not in self._given_up
 
-    def stands(self, target: str) -> bool:
-        """Whether a knob that never rounds holds what we last wrote."""
-        return self.is_working(target) and read_target(target) == self._ours(target)[-1]
-
     def check_some(self) -> None:
-        """Look at the next few knobs for a write that did not take or someone else's change."""
+        """Look at the next few knobs, and put right a write that was lost or overwritten."""
         count = min(len(self.found.values), _CHECKED_PER_INTERVAL)
-        for target in islice(self._to_check, count):
-            if target not in self._given_up:
-                self._check(target, self._ours(target), read_target(target))
-        self._settle_doubts()
+        if all(map(self._stands, islice(self._to_check, count))):
+            return
+        # Whoever moved one of a knob's files has probably moved them all.
+        moved = [target for target in self.found.values if not self._stands(target)]
+        self._write({target: self._within_others(target, self._wanted[target]) for target in moved})
 
     def learn_ceilings(self, targets: Iterable[str]) -> None:
         """Find which of these knobs still hold our write, under a limit of the kernel's own."""
@@ -201,10 +244,13 @@ class Journal:
 
     def clear(self) -> None:
         """Delete the journal's files, the one that marks its existence first."""
-        self.folder.remove(f"{self.name}.json")
-        for name in self.folder.names(""):
-            if name.startswith(f"{self.name}."):
-                self.folder.remove(name)
+        try:
+            self.folder.remove(f"{self.name}.json")
+            for name in self.folder.names(""):
+                if name.startswith(f"{self.name}."):
+                    self.folder.remove(name)
+        except OSError as error:
+            self.notify(f"the journal stays in {self.folder.path}: {error.strerror}")
 
     def _write(self, values: Writes) -> None:
         before = {target: self._ours(target) for target in values if target not in self._given_up}
@@ -216,7 +262,15 @@ class Journal:
         self._save_latest()
         for target, ours in before.items():
             self._write_one(target, values[target], partial(self._check, target, ours))
-        for target in self._settle_doubts():
+        doubted, values = list(self._doubted), dict(values)
+        self._settle_doubts()
+        for target in doubted:
+            values[target] = self._within_others(target, values[target])
+            changes[target] = [self._ours(target)[0], values[target]]
+            self.latest.written[target] = changes[target]
+        if doubted:
+            self._save_latest()
+        for target in doubted:
             self._write_one(target, values[target], lambda _: True)
         if self._given_up.intersection(changes):
             changes = {t: change for t, change in changes.items() if t not in self._given_up}
@@ -250,9 +304,33 @@ class Journal:
     def _ours(self, target: str) -> list[str]:
         return self.latest.written.get(target) or [self.found.values[target]]
 
+    def _stands(self, target: str) -> bool:
+        if target in self._given_up or target not in self._wanted or self.latest.is_lost:
+            return True
+        value = read_target(target)
+        return not value or self._could_be(target, self._ours(target)[-1:], value)
+
+    def _within_others(self, target: str, value: str) -> str:
+        """Each knob that holds a number is an upper limit, and another program's lower one wins."""
+        theirs = self.found.values[target]
+        is_limit = target in self.rebased and not target.endswith("/enabled")
+        return min(value, theirs, key=int) if is_limit and (value + theirs).isdigit() else value
+
+    def _rebase(self, target: str, value: str) -> None:
+        self.found.values[target] = value
+        self.rebased.add(target)
+        self.notify(
+            f"{_kind(target)} was changed by another program. The cap is still held, "
+            "and the new value is the one that will be put back"
+        )
+        try:
+            self.save()
+        except InputError as error:
+            self.notify(str(error))
+
     def _could_be(self, target: str, ours: list[str], value: str) -> bool:
         reads_as = self.latest.reads_as.get(target, {})
-        return any(_same(value, written) or value == reads_as.get(written) for written in ours)
+        return _ANY in ours or any(_same(value, one) or value == reads_as.get(one) for one in ours)
 
     def _check(self, target: str, ours: list[str], value: str | None) -> bool:
         """Whether a knob that holds this value is plainly still ours to write."""
@@ -266,13 +344,14 @@ class Journal:
             self._read_back_of[target].clear()
         return True
 
-    def _settle_doubts(self) -> Writes:
-        """Give up the knobs that another program has changed, and return the rest."""
+    def _settle_doubts(self) -> None:
+        """Take another program's values as the ones found, unless a ceiling explains them."""
         doubted, self._doubted = self._doubted, {}
         ceilings = self._learn_ceilings({target: ours[-1] for target, ours in doubted.items()})
         for target in doubted.keys() - ceilings.keys():
-            self._give_up(target, "was changed by another program")
-        return ceilings
+            if value := read_target(target):
+                self._rebase(target, value)
+                self.latest.written[target] = [value]
 
     def _learn_ceilings(self, requests: Writes) -> Writes:
         ceilings = kernel_ceilings(requests, lambda t, read: self._could_be(t, [requests[t]], read))
@@ -295,7 +374,8 @@ class Journal:
             # A full disk must not stop the governing. With no word of our last writes, a restore
             # puts back everything that was found.
             self.notify(str(error))
-            self.folder.remove(f"{self.name}.latest")
+            with suppress(OSError):
+                self.folder.remove(f"{self.name}.latest")
 
 
 def _kind(target: str) -> str:

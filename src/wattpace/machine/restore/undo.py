@@ -13,11 +13,12 @@ from wattpace.files.state import StateFolder
 from wattpace.machine import cgroup, gpu, sysfs
 from wattpace.machine.processes import ProcessSet, ProcessTree, pin
 from wattpace.machine.restore.journal import Journal, Notify, boot_id, read_target, write_target
+from wattpace.machine.running import RunningCgroup
 
 _SYSFS_KNOB = re.compile(
     r"scaling_max_freq|max_freq_khz|enabled|constraint_\d+_(power_limit_uw|time_window_us)"
 )
-_CGROUP_KNOBS = ("cpu.max", "cpu.cfs_quota_us", "cpuset.cpus")
+_CGROUP_KNOBS = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us", "cpuset.cpus")
 _WAIT_FOR_GUARD_S = 3.0
 
 
@@ -35,11 +36,11 @@ class Restoration:
 
 def job_processes(journal: Journal) -> ProcessSet:
     """The job's processes, as far as the journal tells."""
-    for folder in journal.found.cgroups:
-        if (group := cgroup.Cgroup({"cpuacct": Path(folder)})).threads():
+    job, hold = journal.found.job, journal.found.hold
+    for folder in [hold.cgroup] if hold and hold.cgroup else journal.found.cgroups:
+        if (group := RunningCgroup({"members": Path(folder)})).threads():
             return group
-    job = journal.found.job
-    return ProcessTree(lambda: [job.pid] if job and job.is_running() else [])
+    return ProcessTree(list, [*filter(None, [job]), *journal.latest.members])
 
 
 def restore(journal: Journal, outcome: Restoration, claims: Iterable[int] = ()) -> None:
@@ -133,9 +134,9 @@ def _restore_if_dead(
     deadline_s = time.monotonic() + _WAIT_FOR_GUARD_S
     while (lock := folder.lock(f"{name}.lock")) is None:
         held = Journal.load(folder, name, notify)
-        users = [held.found.owner, held.found.job] if held else []
         is_kept = held and held.found.hold and not held.is_released
-        in_use = is_kept or any(user and user.is_running() for user in users)
+        has_job = held and held.found.job and job_processes(held).pids()
+        in_use = is_kept or has_job or (held and held.found.owner.is_running())
         if in_use or time.monotonic() > deadline_s:
             outcome.skipped.append(f"{name}: its job is still running")
             return

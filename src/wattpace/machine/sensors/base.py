@@ -1,5 +1,6 @@
 """What every power sensor offers."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -38,8 +39,12 @@ class Sensor(ABC):
     """What the machine draws besides, in words. Empty where nothing is known to be left out."""
     covers_cpus = True
     estimated = False
-    most_w_per_cpu = 50.0
-    """The most that one busy CPU could add at its lowest frequency, with a wide margin."""
+    is_counter = True
+    """Whether each sample is the mean since the one before, and not a meter's own figure."""
+    refresh_s = 0.0
+    """The longest that it serves one figure, as far as is known."""
+    most_w_per_cpu = math.inf
+    """The most that one busy CPU could add, where the sensor knows."""
     problem = "it gives no plausible reading"
     """Why the latest sample had no watts."""
 

@@ -21,6 +21,7 @@ class GpuSensor(Sensor):
         self._gpu = gpu
         self.covers = f"{gpu.query('GetName')} ({gpu.uuid[:12]})"
         self._counter = None if self._energy_uj() is None else EnergyCounter(self._energy_uj)
+        self.is_counter = self._counter is not None
         if self._counter is None and gpu.query("GetPowerUsage") is None:
             raise MachineError(f"{self.covers} does not report its power: use an outside meter")
 

@@ -19,6 +19,8 @@ class Sum(Sensor):
         self.covers = " plus ".join(sensor.covers for sensor in sensors)
         self.covers_cpus = any(part.covers_cpus for part in self.parts)
         self.estimated = any(part.estimated for part in self.parts)
+        self.is_counter = all(part.is_counter for part in self.parts)
+        self.refresh_s = max(part.refresh_s for part in self.parts)
         self.most_w_per_cpu = max(part.most_w_per_cpu for part in self.parts)
 
     @property

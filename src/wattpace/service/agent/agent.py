@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from wattpace.errors import InputError, WattpaceError
 from wattpace.files.state import StateFolder
-from wattpace.governor.cap_control import Caps
+from wattpace.governor.cap import Caps
 from wattpace.service.agent.config import AgentConfig
 from wattpace.service.agent.decider import Decider, warm_up
 from wattpace.service.agent.signals import Signal, open_signal

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Protocol
 
 from wattpace.errors import MachineError
-from wattpace.governor.cap_control import Caps, change_caps
+from wattpace.governor.cap import Caps
+from wattpace.governor.cap_control import change_caps
 from wattpace.service.agent.config import AgentConfig
 
 

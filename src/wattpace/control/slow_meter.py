@@ -1,0 +1,143 @@
+"""Calibrates a fast stand-in, such as CPU time, against a meter whose lag nobody has stated.
+
+A reading is taken to be the mean over some span that ended some delay ago. One line is fitted for
+each such lag, and the answers are the most cautious among the lags that the readings still allow.
+"""
+
+import math
+from bisect import bisect_left
+from collections import deque
+from itertools import product
+from statistics import median_low
+from typing import NamedTuple
+
+from wattpace.control.line import Line, Prior
+
+_DELAYS_S = (0.25, 1.5, 4.0, 8.0, 16.0, 32.0)
+_SPANS_S = (None, 0.7, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
+_GRID_ERROR = 1.4  # the true lag may lie so many times either side of a grid point
+_HISTORY_S = 140.0
+_RULED_OUT = 6.0  # in log likelihood, below the best
+_LONG_LAG_PENALTY = 3.0  # in log likelihood, for each e-fold beyond two refreshes
+_LEAST_GAP_S, _SLOWEST_REFRESH_S = 0.35, 30.0
+_OVERDUE, _SAME_LOAD = 1.2, 1.05
+_MOST_DRIFT_S = 2.0  # over longer, a meter's own averaging hides most of the wander
+_FORGETTING = 0.98  # for each reading
+_DEVIATIONS = 2.0
+
+
+class _Lag(NamedTuple):
+    delay_s: float
+    span_s: float | None
+    """None is one refresh, as for a meter that gives the mean since its last figure."""
+
+
+class SlowMeter:
+    """Begins at one reading, and takes the load to have been steady before it."""
+
+    def __init__(self, prior: Prior, load: float, watts: float) -> None:
+        self._lines = {_Lag(*lag): Line(prior, load, watts) for lag in product(_DELAYS_S, _SPANS_S)}
+        self._scores = self._evidence = dict.fromkeys(self._lines, 0.0)
+        self._allowed = list(self._lines.values())[:1]
+        self._times_s, self._totals = [-_HISTORY_S, 0.0], [-_HISTORY_S * load, 0.0]
+        self._figure_w, self._changed_s = watts, 0.0
+        self._fitted_s, self._load_at_change = 0.0, load
+        self._gaps_s: deque[float] = deque(maxlen=5)
+
+    @property
+    def refresh_s(self) -> float | None:
+        """The usual time between changes of the meter's figure."""
+        return median_low(self._gaps_s) if self._gaps_s else None
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether the meter has ever shown a second figure."""
+        return self._changed_s > 0
+
+    @property
+    def lag_s(self) -> float | None:
+        """How far back a fresh figure most likely reaches."""
+        return self._reach_s(self._likeliest()) if self._gaps_s else None
+
+    @property
+    def base_w(self) -> float:
+        """What is drawn with no load."""
+        return self._lines[self._likeliest()].base_w
+
+    def at(self, load: float, deviations: float = 0.0) -> float:
+        """The most that the meter might settle at under this load."""
+        return max(line.at(load, max(deviations, _DEVIATIONS)) for line in self._allowed)
+
+    def load_within(self, watts: float, deviations: float) -> float:
+        """The highest load at which `at` gives no more than these watts."""
+        return min(line.load_within(watts, max(deviations, _DEVIATIONS)) for line in self._allowed)
+
+    def doubt_slope(self, share: float) -> None:
+        """The slope may just have changed by about this share of itself."""
+        for line in self._lines.values():
+            line.doubt_slope(share)
+
+    def add(self, load: float, figure_w: float | None, duration_s: float) -> None:
+        """Take one tick's load, and the figure that the meter then showed."""
+        now_s = self._times_s[-1] + duration_s
+        self._times_s.append(now_s)
+        self._totals.append(self._totals[-1] + load * duration_s)
+        if now_s - self._times_s[1] > 2 * _HISTORY_S:
+            old = bisect_left(self._times_s, now_s - _HISTORY_S) - 1
+            del self._times_s[:old], self._totals[:old]
+        if figure_w is None or now_s - self._fitted_s < _LEAST_GAP_S:
+            return
+        if figure_w != self._figure_w:
+            if self.has_moved:  # the first figure was of unknown age
+                self._gaps_s.append(now_s - self._changed_s)
+            self._figure_w, self._changed_s = figure_w, now_s
+            self._load_at_change = self._mean_load(0.0, 1.0)
+            self._fit(figure_w)
+        elif self._repeat_is_evidence(now_s - self._fitted_s):
+            self._fit(figure_w)
+
+    def _repeat_is_evidence(self, age_s: float) -> bool:
+        """Not under more load, or from a meter that has never moved: a stuck one would repeat."""
+        if not self.has_moved or age_s < _OVERDUE * (self.refresh_s or _SLOWEST_REFRESH_S):
+            return False
+        return self._mean_load(0.0, age_s) <= _SAME_LOAD * self._load_at_change
+
+    def _fit(self, watts: float) -> None:
+        elapsed_s = min(self._times_s[-1] - self._fitted_s, _MOST_DRIFT_S)
+        self._fitted_s = self._times_s[-1]
+        for lag, line in self._lines.items():
+            sooner, load, later = (
+                self._mean_load(lag.delay_s * factor, self._span_s(lag, factor))
+                for factor in (1 / _GRID_ERROR, 1.0, _GRID_ERROR)
+            )
+            load_var = ((sooner - load) ** 2 + (later - load) ** 2) / 6
+            likelihood = line.add(load, watts, elapsed_s, load_var)
+            self._evidence[lag] = _FORGETTING * self._evidence[lag] + likelihood
+        usual_s = 2 * (self.refresh_s or _SLOWEST_REFRESH_S) + 2
+        self._scores = {
+            lag: evidence - _LONG_LAG_PENALTY * math.log(max(self._reach_s(lag) / usual_s, 1.0))
+            for lag, evidence in self._evidence.items()
+        }
+        least = max(self._scores.values()) - _RULED_OUT
+        self._allowed = [line for lag, line in self._lines.items() if self._scores[lag] >= least]
+
+    def _span_s(self, lag: _Lag, factor: float = 1.0) -> float:
+        if lag.span_s is None and self.refresh_s:
+            return self.refresh_s
+        return factor * (lag.span_s or _SLOWEST_REFRESH_S)
+
+    def _reach_s(self, lag: _Lag) -> float:
+        return lag.delay_s + self._span_s(lag)
+
+    def _likeliest(self) -> _Lag:
+        return max(self._scores, key=self._scores.__getitem__)
+
+    def _mean_load(self, delay_s: float, span_s: float) -> float:
+        end_s = self._times_s[-1] - delay_s
+        return (self._total_at(end_s) - self._total_at(end_s - span_s)) / span_s
+
+    def _total_at(self, at_s: float) -> float:
+        times_s, totals = self._times_s, self._totals
+        after = max(bisect_left(times_s, at_s), 1)
+        share = (times_s[after] - at_s) / (times_s[after] - times_s[after - 1])
+        return totals[after] - share * (totals[after] - totals[after - 1])

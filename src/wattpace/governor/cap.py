@@ -1,0 +1,73 @@
+"""The one place where a running governor's cap is kept. It imports no numpy."""
+
+import math
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from wattpace.errors import InputError
+from wattpace.governor.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Caps:
+    """The standing cap, and the latest one set for a time only, which may be over."""
+
+    standing_w: float
+    sprint_w: float = 0.0
+    sprint_until_s: float = 0.0
+    """On the machine's monotonic clock, so that whoever asked for it may die or freeze."""
+
+    def at(self, monotonic_s: float) -> float:
+        """The cap in force at that time."""
+        return self.sprint_w if monotonic_s < self.sprint_until_s else self.standing_w
+
+
+class Cap:
+    """Follows a schedule, and requests from any thread until the schedule's next change."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._lock = schedule, threading.RLock()
+        self._period = schedule.at(datetime.now())
+        self._caps = Caps(self._period[1])
+
+    @classmethod
+    def constant(cls, cap_w: float) -> "Cap":
+        """A cap that only requests change."""
+        return cls(Schedule.constant(cap_w))
+
+    def caps(self) -> Caps:
+        """As they stand."""
+        with self._lock:
+            if (period := self._schedule.at(datetime.now())) != self._period:
+                self._period, self._caps = period, Caps(period[1])
+            return self._caps
+
+    @property
+    def period(self) -> tuple[str, float]:
+        """The name and cap of the schedule's period that `caps` last found."""
+        return self._period
+
+    def now_w(self) -> float:
+        """The cap in force."""
+        return self.caps().at(time.monotonic())
+
+    def lasting_w(self) -> float:
+        """What to hold if the governor dies now: never a sprint's higher cap."""
+        caps = self.caps()
+        return min(caps.standing_w, caps.at(time.monotonic()))
+
+    def change(self, request: Mapping[str, float]) -> Caps:
+        """Set some fields of `Caps`. A new standing cap ends a sprint."""
+        with self._lock:
+            caps = self.caps()
+            caps = replace(Caps(0.0) if "standing_w" in request else caps, **request)
+            if not math.isfinite(caps.sprint_until_s):
+                raise InputError("a cap for a time needs an end: give one, or a standing cap")
+            for watts in caps.standing_w, caps.at(time.monotonic()):
+                if not 0 < watts < math.inf:
+                    raise InputError(f"the cap is {watts:g} W: give a finite power above zero")
+            self._caps = caps
+            return caps

@@ -1,0 +1,115 @@
+"""The guard process. It holds a level that is safe at full load, and then restores."""
+
+import math
+import os
+import select
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from wattpace.errors import InputError
+from wattpace.files.state import StateFolder
+from wattpace.machine import sysfs
+from wattpace.machine.knobs.pause import Pause
+from wattpace.machine.processes import ProcessSet
+from wattpace.machine.restore.journal import Journal
+from wattpace.machine.restore.undo import Restoration, job_processes, restore
+
+BEAT, DISMISSED = b".", b"!"
+_STALLED_AFTER_MS = 500
+_TICK_S = 0.1
+_TICKS_PER_CHECK = 10
+
+
+def main() -> None:
+    """Watch the governor through standard input, and take over when it has gone."""
+    path, descriptor, name, *lists = sys.argv[1:6]
+    claims, scratch = ([int(word) for word in words.split()] for words in lists)
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), b"ready\n")
+    folder = StateFolder(Path(path), int(descriptor))
+
+    def load() -> Journal | None:
+        return Journal.load(folder, name, notify=lambda _: None)
+
+    was_dismissed = _watch_governor(load, scratch)
+    if (journal := load()) is None:
+        folder.remove(f"{name}.lock")
+        return
+    try:
+        if not was_dismissed and (journal.found.job or journal.found.hold):
+            _hold_to_the_end(journal, scratch)
+    finally:
+        restore(journal, Restoration(), claims)
+
+
+def _watch_governor(load: Callable[[], Journal | None], scratch: Sequence[int]) -> bool:
+    """Stand in while it is stalled. At its end, tell whether that was an orderly one."""
+    closed, has_beaten = select.poll(), False
+    closed.register(0, 0)  # only the end wakes us, and the beats wait to be read
+    while True:
+        closed.poll(_STALLED_AFTER_MS)
+        if _has_word():
+            words = os.read(0, 1 << 16)
+            if not words or words.endswith(DISMISSED):
+                return bool(words)
+            has_beaten = True
+        elif has_beaten:
+            with suppress(InputError, OSError):
+                if journal := load():
+                    # The journal is still the governor's, so only what it steers is written.
+                    for target in journal.steered & journal.latest.safe_values.keys():
+                        sysfs.write(target, journal.latest.safe_values[target])
+                    _hold(journal, job_processes(journal), scratch, lambda _: not _has_word())
+
+
+def _has_word() -> bool:
+    return bool(select.select([0], [], [], 0)[0])
+
+
+def _hold_to_the_end(journal: Journal, scratch: Sequence[int]) -> None:
+    """Until the job's last process ends, or a daemon's successor or `wattpace restore` comes."""
+    processes, hold = job_processes(journal), journal.found.hold
+    until_s = time.monotonic() + ((hold and hold.longest_s) or math.inf)
+    if hold and not journal.latest.safe_values and journal.latest.paused_to_cpus is None:
+        return
+
+    def goes_on(tick: int) -> bool:
+        if tick % _TICKS_PER_CHECK == _TICKS_PER_CHECK - 1:
+            journal.check_some()
+        if hold and (journal.is_released or time.monotonic() > until_s):
+            return False
+        return bool((hold and not hold.cgroup) or processes.pids())
+
+    if goes_on(0):
+        journal.write_safe(processes)
+        _hold(journal, processes, scratch, goes_on)
+
+
+def _hold(
+    journal: Journal, processes: ProcessSet, scratch: Sequence[int], goes_on: Callable[[int], bool]
+) -> None:
+    """Where the job is held by pausing, go on pausing it to its safe share of CPU time."""
+    safe_cpus, owed_s, tick = journal.latest.paused_to_cpus, 0.0, 0
+    before_s, used_before_s = time.monotonic(), processes.cpu_time_s() or 0.0
+    with closing(Pause(processes, len(os.sched_getaffinity(0)))) as pause:
+        while goes_on(tick := tick + 1):
+            for descriptor in scratch:
+                os.ftruncate(descriptor, 0)
+            if safe_cpus is None:
+                time.sleep(_TICK_S)
+                continue
+            pause.allow(safe_cpus - owed_s / _TICK_S)
+            pause.wait(time.monotonic() + _TICK_S, _sleep_until)
+            now_s, used_s = time.monotonic(), processes.cpu_time_s() or used_before_s
+            duration_s = now_s - before_s
+            load = pause.load((used_s - used_before_s) / duration_s, duration_s)
+            owed_s = min(max(owed_s + (load - safe_cpus) * duration_s, 0.0), safe_cpus)
+            before_s, used_before_s = now_s, used_s
+
+
+def _sleep_until(deadline_s: float) -> bool:
+    time.sleep(max(deadline_s - time.monotonic(), 0.0))
+    return True
