@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pynvml
 import pytest
 from hypothesis import settings
 
@@ -11,6 +12,17 @@ settings.load_profile("seeded")
 
 # The commands under test buffer their output, as they do for users.
 os.environ.pop("PYTHONUNBUFFERED", None)
+
+
+def _no_driver():
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+
+# No test may reach a real GPU: neither in this process, nor in those that it starts.
+pynvml.nvmlInit = _no_driver
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent / "no_gpu"), os.environ.get("PYTHONPATH")])
+)
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,23 @@
 """Against a fake that raises the real binding's errors where NVML's reference says it would."""
 
+import os
+import subprocess
+import sys
 import time
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
+import pynvml
 import pytest
 
+from tests.machine.emulator import Server, put
 from wattpace.errors import InputError, MachineError
 from wattpace.machine import gpu
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs.controls import take_controls
-from wattpace.machine.sensors.choice import SensorOptions, open_sensor
+from wattpace.machine.sensors import counters
+from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
 from wattpace.machine.topology import Topology
-
-pynvml = pytest.importorskip("pynvml")
 
 
 def fail(code):
@@ -41,8 +46,8 @@ def devices(monkeypatch):
     devices = [Device("GPU-aaaa"), Device("GPU-bbbb", usage_mw=70_500)]
     by_device = {
         "GetUUID": lambda d: d.uuid,
-        "GetName": lambda d: d.name,
-        "GetPowerUsage": lambda d: d.usage_mw,
+        "GetName": lambda d: os.fsencode(d.name).decode(),
+        "GetPowerUsage": lambda d: d.usage_mw or fail("NOT_SUPPORTED"),
         "GetTotalEnergyConsumption": lambda d: d.energy_mj or fail("NOT_SUPPORTED"),
         "GetPowerManagementLimit": lambda d: d.limit_mw,
         "GetPowerManagementLimitConstraints": lambda d: [100_000, 300_000],
@@ -102,6 +107,7 @@ def test_gpus_that_cannot_be_told_or_reached(devices, grant):
     devices[1].name = "Fake 200"
     with pytest.raises(InputError, match="UUID"):
         meter(grant, CUDA_VISIBLE_DEVICES="0")
+    assert meter(grant, CUDA_VISIBLE_DEVICES="1,0").sample().watts == 190.5
     devices[0] = None
     assert meter(grant).sample().watts == 70.5
 
@@ -113,17 +119,100 @@ def test_the_average_reaches_a_second_back_and_a_lost_gpu_is_unknown(devices, gr
     assert sensor.sample().watts is None
 
 
-def test_the_energy_counter_is_preferred_and_a_driver_reload_is_unknown(devices, grant):
+def test_the_energy_counter_is_preferred_once_it_ticks_and_while_it_does(
+    devices, grant, monkeypatch
+):
+    clock = SimpleNamespace(now_s=0, monotonic=lambda: clock.now_s)
+    monkeypatch.setattr(counters, "time", clock)
     devices[0].energy_mj = 5000
-    opened_s = time.monotonic()
     sensor = meter(grant, CUDA_VISIBLE_DEVICES="0")
-    time.sleep(0.01)
-    devices[0].energy_mj += 1000
-    watts, since_s = sensor.sample()
-    assert 0 < watts <= 100
-    assert since_s >= opened_s
-    devices[0].energy_mj = 1
+    for clock.now_s, devices[0].energy_mj, watts in [
+        (0.125, 90_000, 120),  # the average, as this step began before the window
+        (0.25, 115_000, 200),
+        (0.375, 115_000, 200),
+        (0.5, 190_000, 300),
+        (0.625, 1, None),  # the driver was reloaded
+        (3, 1, 120),
+    ]:
+        assert sensor.sample().watts == watts
+
+
+def test_a_lost_gpu_and_a_garbled_name_stop_no_other(devices, grant):
+    devices[0].is_lost, devices[1].name = True, "\udcf8\udc95"
+    assert meter(grant, CUDA_VISIBLE_DEVICES="GPU-bbbb").sample().watts == 70.5
+    with pytest.raises(InputError, match="UUID"):
+        meter(grant, CUDA_VISIBLE_DEVICES="1")
+    sensor = default(grant)
+    assert (sensor.sample().watts, sensor.covers) == (70.5, "NVIDIA GPU (GPU-bbbb)")
+    assert "the CPUs" in sensor.leaves_out
+    assert "GPU 0, which NVML cannot reach" in sensor.leaves_out
+
+
+def default(grant, **environment):
+    return open_sensor(SensorOptions(environment=environment), grant)
+
+
+def put_amd_card(root, number, watts, **files):
+    folder = root / f"sys/class/hwmon/hwmon{number}"
+    put(folder, name="amdgpu", power1_average=watts * 10**6, **files)
+    put(folder / f"device/drm/renderD{128 + number}")
+    # ROCm's order is not hwmon's.
+    facts = f"simd_count 4\ndrm_render_minor {128 + number}\nunique_id {0xA0 + number}"
+    put(root / f"sys/class/kfd/kfd/topology/nodes/{11 - number}", properties=facts)
+    return folder
+
+
+def test_the_default_is_the_packages_and_the_jobs_gpus(devices, grant, tmp_path):
+    devices.append(Device("GPU-cccc", usage_mw=0))
+    put_amd_card(tmp_path, 0, 200)
+    put_amd_card(tmp_path, 1, 9, in1_label="vddnb")  # inside the processor
+    with Server(tmp_path).powered():
+        sensor = default(grant)
+        total_w = first_reading(sensor)
+        assert default(grant, CUDA_VISIBLE_DEVICES="").name == "rapl+amdgpu"
+    assert [part.name for part in sensor.parts] == ["rapl", "nvml", "nvml", "amdgpu"]
+    cpu_w, *gpus_w = (sample.watts for sample in sensor.latest)
+    assert (gpus_w, total_w) == ([120, 70.5, 200], pytest.approx(cpu_w + 390.5))
+    assert "(GPU-cccc), which does not report" in sensor.leaves_out
+
+
+def test_gpus_without_a_driver_are_named_as_left_out(grant, tmp_path):
+    Server(tmp_path)
+    assert "GPU" not in default(grant).leaves_out
+    put(tmp_path / "sys/bus/pci/devices/0000:01:00.0", **{"vendor": "0x10de", "class": "0x030200"})
+    assert "the NVIDIA GPUs (NVML cannot start" in default(grant).leaves_out
+
+
+@pytest.mark.parametrize(
+    ("environment", "watts"),
+    [
+        ({}, 700),
+        ({"ROCR_VISIBLE_DEVICES": "0"}, 400),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-00000000000000a1"}, 200),
+        ({"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1"}, 100),
+        ({"HIP_VISIBLE_DEVICES": "7"}, 700),
+    ],
+)
+def test_the_jobs_amd_gpus_or_else_all(grant, tmp_path, environment, watts):
+    for number in range(3):
+        put_amd_card(tmp_path, number, 100 * 2**number)
+    assert default(grant, **environment).sample().watts == watts
+
+
+def test_an_amd_gpu_that_is_powered_down_draws_nothing(grant, tmp_path):
+    put_amd_card(tmp_path, 0, 100)
+    card, sensor = put_amd_card(tmp_path, 1, 50), default(grant)
+    (card / "power1_average").unlink()
     assert sensor.sample().watts is None
+    put(card / "device/power", runtime_status="suspended")
+    assert sensor.sample().watts == 100
+
+
+def test_no_test_can_reach_a_real_driver():
+    with pytest.raises(pynvml.NVMLError):
+        pynvml.nvmlInit()
+    code = "import pynvml; print(pynvml.__file__)"
+    assert b"no_gpu" in subprocess.check_output([sys.executable, "-c", code])
 
 
 def test_a_missing_driver_names_the_remedy(devices, grant, monkeypatch):
@@ -142,9 +231,13 @@ def test_named_knobs_are_written_below_the_limit_found_and_put_back(devices, tak
     assert (devices[0].limit_mw, devices[0].clocks) == (250_000, {})
 
 
-def test_refused_writes_are_reported_and_leave_no_journal(devices, take, tmp_path):
-    devices[0].is_root, notes = False, []
-    with take(["gpu_watts", "gpu_memory_mhz"], notes) as controls:
-        controls.apply(controls.floor)
-    assert [note.split()[0] for note in notes] == ["gpu_watts", "gpu_memory_mhz"]
+@pytest.mark.parametrize(
+    ("knob", "words"), [("gpu_watts", "root"), ("gpu_memory_mhz", r"refuses it \(Not Supported")]
+)
+def test_a_named_knob_that_is_dead_is_refused_and_leaves_no_journal(
+    devices, take, tmp_path, knob, words
+):
+    devices[0].is_root = False
+    with pytest.raises(MachineError, match=f"{knob}, but .*{words}"), take([knob], []):
+        pass
     assert not list((tmp_path / "state").glob("*/*"))

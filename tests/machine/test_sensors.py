@@ -1,18 +1,28 @@
 import os
 import time
 from contextlib import closing
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.machine.emulator import RANGE_UJ, put, put_zone
+from tests.web import device
 from wattpace.errors import InputError, MachineError
 from wattpace.machine import sysfs
 from wattpace.machine.grant import Grant
 from wattpace.machine.sensors import choice, counters
 from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
-from wattpace.machine.sensors.counters import ModelSensor
+from wattpace.machine.sensors.counters import EnergyCounter, ModelSensor
 from wattpace.machine.sensors.polled import PolledSensor
 from wattpace.machine.topology import Topology
+
+
+@pytest.fixture(autouse=True)
+def quick_glances(monkeypatch):
+    monkeypatch.setattr(choice, "_GLANCE_S", 0.01)
 
 
 @pytest.fixture
@@ -33,10 +43,10 @@ def one_second_later(monkeypatch):
         monotonic = staticmethod(lambda: Clock.now_s)
         sleep = staticmethod(time.sleep)
 
-    def advance(joules):
-        Clock.now_s += 1
+    def advance(joules, seconds=1):
+        Clock.now_s += seconds
         for file, amount in joules.items():
-            sysfs.write(file, (sysfs.read_int(file) + amount * 10**6) % RANGE_UJ)
+            sysfs.write(file, (sysfs.read_int(file) + round(amount * 10**6)) % RANGE_UJ)
 
     monkeypatch.setattr(counters, "time", Clock)
     return advance
@@ -68,7 +78,7 @@ def test_one_faulty_zone_makes_the_sum_unknown(tmp_path, sensor, one_second_late
     rapl = sensor()
     one_second_later({good: 40, bad: 40})
     assert rapl.sample().watts == 80
-    one_second_later({good: 40})
+    one_second_later({good: 80}, seconds=2)
     if fault == "gone":
         bad.unlink()
     elif fault != "stopped":
@@ -76,16 +86,117 @@ def test_one_faulty_zone_makes_the_sum_unknown(tmp_path, sensor, one_second_late
     assert rapl.sample().watts is None
 
 
+@pytest.mark.parametrize(("limits", "watts"), [({}, 68), ({"constraint_0_name": "long_term"}, 136)])
+def test_dies_that_share_a_counter_count_once(tmp_path, sensor, one_second_later, limits, watts):
+    dies = [put_zone(tmp_path, f"intel-rapl:{n}", f"package-0-die-{n}", 5, **limits) for n in "01"]
+    rapl = sensor()
+    for _ in range(2):
+        one_second_later({die / "energy_uj": 68 for die in dies})
+        assert rapl.sample().watts == watts
+
+
+def test_dies_whose_counters_meet_by_chance_are_still_two(tmp_path, sensor, one_second_later):
+    dies = [put_zone(tmp_path, f"intel-rapl:{n}", f"package-0-die-{n}") / "energy_uj" for n in "01"]
+    rapl = sensor()
+    for joules in (30, 40), (40, 30), (35, 35):
+        one_second_later(dict(zip(dies, joules, strict=True)))
+        assert rapl.sample().watts == 70
+
+
+@pytest.mark.parametrize(("dead", "watts"), [("dram", 40), ("package-1", None)])
+def test_only_memory_may_never_count(tmp_path, sensor, one_second_later, dead, watts):
+    alive = put_zone(tmp_path, "intel-rapl:0", "package-0") / "energy_uj"
+    put_zone(tmp_path, "intel-rapl:0:0" if dead == "dram" else "intel-rapl:1", dead)
+    rapl = sensor()
+    for _ in range(4):
+        one_second_later({alive: 40})
+        assert rapl.sample().watts == watts
+
+
+@given(st.integers(1, 10), st.integers(0, 9))
+def test_a_counter_that_ticks_slowly_repeats_until_it_has_stopped(tenths_a_tick, phase):
+    clock = SimpleNamespace(tenths=0, monotonic=lambda: clock.tenths / 10)
+
+    def read_uj():  # 300 W, until the fifth second
+        return (min(clock.tenths, 50) + phase) // tenths_a_tick * tenths_a_tick * 30_000_000
+
+    with patch.object(counters, "time", clock):
+        counter, samples, counts = EnergyCounter(read_uj, tick_s=1.0), [None], [read_uj()]
+        for clock.tenths in range(1, 80):
+            samples.append(counter.sample())
+            counts.append(read_uj())
+    last_tick = counts.index(counts[-1])
+    assert all(one.watts in (None, pytest.approx(300)) for one in samples[1:20])
+    for at in range(20, last_tick + 20):
+        assert samples[at].watts == pytest.approx(300)
+        assert (samples[at] == samples[at - 1]) == (counts[at] == counts[at - 1])
+    assert all(one.watts == 0 for one in samples[last_tick + 21 :])
+
+
 def test_hwmon_picks_one_channel_and_prefers_the_whole_machine(tmp_path, sensor):
     hwmon = tmp_path / "sys/class/hwmon"
     put(hwmon / "hwmon0", name="amdgpu", power1_input=4_000_000, power1_average=3_000_000)
     put(hwmon / "hwmon0", power2_average=5_000_000, power2_label="fastPPT", power1_cap=9)
     put(hwmon / "hwmon1/device", name="power_meter", power1_average=180_000_000)
+    put(hwmon / "hwmon0", power1_label="slowPPT")
     for specs, watts in ([], 180), (["hwmon:amdgpu"], 4), (["hwmon:amdgpu/fastPPT"], 5):
         with closing(sensor(*specs)) as meter:
             assert first_reading(meter) == watts
     with pytest.raises(InputError, match="hwmon:hwmon1/power1"):
         sensor("hwmon:nct")
+
+
+def acpi(root, number, watts, info=""):
+    files = {"name": "power_meter", "power1_average": watts * 10**6, "power1_oem_info": info}
+    put(root / f"sys/class/hwmon/hwmon{number}/device", **files)
+
+
+def test_sockets_with_meters_of_their_own_are_added_and_their_rails_are_not(tmp_path, sensor):
+    rails = {"Grace Power Socket 0": 80, "CPU Power Socket 0": 50, "Grace Power Socket 1": 120}
+    for number, (info, watts) in enumerate(rails.items()):
+        acpi(tmp_path, number, watts, info)
+    with closing(sensor()) as cpus:
+        assert (first_reading(cpus), cpus.covers_cpus) == (200, True)
+        assert "whole" not in cpus.covers
+    with pytest.raises(InputError, match=r"hwmon1/power1 \(power_meter CPU Power Socket 0\)"):
+        sensor("hwmon:power_meter")
+
+
+def test_one_of_several_meters_or_rails_is_never_the_default(tmp_path, sensor):
+    acpi(tmp_path, 0, 200)
+    acpi(tmp_path, 1, 210)
+    rails = {f"{kind}{n}_input": 2000 for kind in ("in", "curr") for n in (1, 2, 4)}
+    put(tmp_path / "sys/class/hwmon/hwmon2", name="ina3221", **rails)
+    for specs in [], ["hwmon"], ["hwmon:ina3221"]:
+        with pytest.raises(InputError, match=r"hwmon2/power1 .*, hwmon:hwmon2/power2 [^,]*$"):
+            sensor(*specs)
+    put(tmp_path / "sys/class/hwmon/hwmon2", in2_label="VDD_IN", curr2_input=4500)
+    with closing(sensor()) as module:
+        assert (first_reading(module), module.covers[:17]) == (9, "the whole machine")
+
+
+def test_what_is_dead_hides_nothing_that_is_alive(tmp_path, sensor, monkeypatch):
+    monkeypatch.setattr(counters, "STALLED_S", 0.05)
+    put_zone(tmp_path, "intel-rapl:0", "package-0")
+    acpi(tmp_path, 0, 4_294_967)
+    with pytest.raises(MachineError, match="stand still; no hwmon channel"):
+        sensor()
+    files = {"energy1_input": 9, "power1_input": 0, "power1_average": 31_000_000}
+    put(tmp_path / "sys/class/hwmon/hwmon1", name="ina238", **files)
+    with closing(sensor()) as meter:
+        assert (first_reading(meter), meter.name) == (31, "hwmon:hwmon1/power1")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["rapl+hwmon:power_meter", "hwmon:amdgpu+hwmon:hwmon1/power1", "amdgpu+hwmon:amdgpu"],
+)
+def test_no_watt_is_counted_twice(tmp_path, sensor, spec):
+    put_zone(tmp_path, "intel-rapl:0", "package-0")
+    acpi(tmp_path, 0, 200)
+    put(tmp_path / "sys/class/hwmon/hwmon1", name="amdgpu", power1_average=90_000_000)
+    with pytest.raises(InputError, match="twice"):
+        sensor(spec)
 
 
 def test_hwmon_energy_counter(tmp_path, sensor, one_second_later):
@@ -96,13 +207,31 @@ def test_hwmon_energy_counter(tmp_path, sensor, one_second_later):
 
 
 @pytest.mark.parametrize(
-    "command", ["echo 0", "echo nan", "echo -5", "echo 4294967", "echo 50; exit 1", "echo 1,500"]
+    "command", ["echo nan", "echo -5", "echo 4294967", "echo 50; exit 1", "echo 1,500"]
 )
 def test_a_bad_reading_is_never_a_number(sensor, command, monkeypatch):
     monkeypatch.setattr(choice, "_PATIENCE_S", 0)
     both = sensor(f"command:echo 20+command:{command}")
     with closing(both), pytest.raises(MachineError, match="cannot be used"):
         first_reading(both)
+
+
+def test_a_supply_on_standby_adds_nothing_but_zero_in_all_is_unknown(sensor, monkeypatch):
+    monkeypatch.setattr(choice, "_PATIENCE_S", 0)
+    with closing(sensor("command:echo 168 W+command:echo 0 W")) as both:
+        assert first_reading(both) == 168
+    with closing(sensor("command:echo 0.0+command:echo 0")) as both, pytest.raises(MachineError):
+        first_reading(both)
+
+
+def test_a_plug_and_a_file_are_sensors_that_show_no_login(sensor, tmp_path):
+    (tmp_path / "watts").write_text("fans: 12\n")
+    with device({"/cm?password=s3cret": {"StatusSNS": {"ENERGY": {"Power": 45}}}}) as plug:
+        both = sensor(f"{plug.url}/cm?password=s3cret+file:{tmp_path}/watts#fans")
+        with closing(both):
+            assert first_reading(both) == 57
+    assert plug.url in both.covers
+    assert "s3cret" not in str(both.describe())
 
 
 def test_commands_are_summed_and_may_hold_a_plus(sensor):

@@ -42,7 +42,7 @@ class Recording:
         """By setting, a line for each second."""
         if path.exists():
             for key, value in conditions.items():
-                if self.about.get(key) != value:
+                if not _agrees(self.about.get(key), value):
                     cause = f"with another {key}" if self.about else "by something else"
                     raise InputError(
                         f"{path} was recorded {cause}, so it cannot be resumed: "
@@ -71,6 +71,13 @@ class Recording:
         columns = read_table(self.path, self._header).columns
         for row in zip(*(columns[name].tolist() for name in self._header), strict=True):
             self.rows.setdefault(row[: -len(_FIGURES)], []).append(_line(row))
+
+
+def _agrees(stored: object, wanted: object) -> bool:
+    """A later release may say more of the same sensor."""
+    if isinstance(stored, dict) and isinstance(wanted, dict) and "covers" in stored:
+        return all(wanted.get(key) == value for key, value in stored.items())
+    return stored == wanted
 
 
 def _line(cells: Sequence[float]) -> str:

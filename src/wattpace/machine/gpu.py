@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from wattpace.errors import InputError, MachineError, needs_extra
+from wattpace.errors import InputError, MachineError
+from wattpace.machine import remedies
 from wattpace.machine.knobs.knob import Knob, Writes, spread
 
 PREFIX = "nvml:"
@@ -17,24 +18,34 @@ _GET_LIMIT = "GetPowerManagementLimit"
 _STEPS = 10
 
 
+class NoGpuError(MachineError):
+    """NVML works, and the job has no GPU."""
+
+
 @cache
 def _nvml() -> Any:
-    with needs_extra("gpu"):
-        import pynvml
+    import pynvml  # only here, as the guard process seldom needs it
+
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        raise MachineError(f"NVML cannot start ({error}): install NVIDIA's driver") from error
+        # After an upgrade, the library is newer than the module that is loaded.
+        remedy = "reboot" if "mismatch" in str(error) else "it needs NVIDIA's driver"
+        raise MachineError(f"NVML cannot start ({error}): {remedy}") from error
     return pynvml
 
 
 def _call(function: str, *arguments: object) -> Any:
     nvml = _nvml()
     try:
-        return getattr(nvml, f"nvmlDevice{function}")(*arguments)
+        answer = getattr(nvml, f"nvmlDevice{function}")(*arguments)
     except nvml.NVMLError as error:
         code = errno.EACCES if error.value == nvml.NVML_ERROR_NO_PERMISSION else errno.EIO
         raise OSError(code, str(error)) from error
+    # The binding lacks the function, or chokes on text that is not UTF-8.
+    except (AttributeError, ValueError) as error:
+        raise OSError(errno.EIO, f"NVML's binding failed: {error}") from error
+    return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,11 @@ class Gpu:
     """One GPU, named by the UUID because indices can change."""
 
     uuid: str
+
+    @property
+    def label(self) -> str:
+        """What people are told that it is."""
+        return f"{self.query('GetName') or 'NVIDIA GPU'} ({self.uuid[:12]})"
 
     def call(self, function: str, *arguments: object) -> Any:
         """Call `nvmlDevice<function>` for this GPU, or raise OSError."""
@@ -60,29 +76,54 @@ def _handle(uuid: str) -> object:
     return _call("GetHandleByUUID", uuid)
 
 
-def job_gpus(environment: Mapping[str, str]) -> list[Gpu]:
-    """The GPUs that CUDA would give a job with this environment."""
-    present = []
+def _listed() -> list[Gpu | None]:
+    """The GPUs that we may use, in bus order, with None for one that has fallen off the bus."""
     try:
-        for index in range(_call("GetCount")):
-            with suppress(PermissionError):  # a scheduler has kept this one from us
-                present.append(Gpu(_call("GetUUID", _call("GetHandleByIndex", index))))
+        count = _call("GetCount")
     except OSError as error:
         raise MachineError(f"NVML cannot list the GPUs ({error.strerror})") from error
-    visible = environment.get("CUDA_VISIBLE_DEVICES")
-    chosen = present if visible is None else _visible(present, visible, environment)
+    listed: list[Gpu | None] = []
+    for index in range(count):
+        try:
+            listed.append(Gpu(_call("GetUUID", _call("GetHandleByIndex", index))))
+        except PermissionError:  # a scheduler has kept this one from us
+            pass
+        except OSError:
+            listed.append(None)
+    return listed
+
+
+def lost_indices() -> list[int]:
+    """The GPUs that NVML counts but cannot reach."""
+    return [index for index, gpu in enumerate(_listed()) if gpu is None]
+
+
+def job_gpus(environment: Mapping[str, str]) -> list[Gpu]:
+    """The GPUs that CUDA would give a job with this environment."""
+    listed, visible = _listed(), environment.get("CUDA_VISIBLE_DEVICES")
+    if listed and not any(listed):
+        raise MachineError("NVML cannot reach any GPU: see what `nvidia-smi` says")
+    chosen = [*filter(None, listed)] if visible is None else _visible(listed, visible, environment)
     if not chosen:
-        raise MachineError("the job has no NVIDIA GPU: check CUDA_VISIBLE_DEVICES and nvidia-smi")
+        raise NoGpuError("the job has no NVIDIA GPU: check CUDA_VISIBLE_DEVICES and nvidia-smi")
     return chosen
 
 
-def _visible(present: Sequence[Gpu], visible: str, environment: Mapping[str, str]) -> list[Gpu]:
+def _visible(
+    listed: Sequence[Gpu | None], visible: str, environment: Mapping[str, str]
+) -> list[Gpu]:
+    present = [*filter(None, listed)]
     # NVML counts in bus order. CUDA puts the fastest first, which differs only among unlike GPUs.
     in_bus_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     indices_agree = in_bus_order or len({gpu.query("GetName") for gpu in present}) <= 1
+    names = [name.strip() for name in visible.split(",")]
+    if set(names) == set(map(str, range(len(listed)))):
+        return present  # all of them, in whatever order
     chosen: list[Gpu] = []
-    for name in map(str.strip, visible.split(",")):
-        if name.startswith("MIG-") or (name.isdigit() and not indices_agree):
+    for name in names:
+        # Whether CUDA counts a lost GPU is not documented.
+        is_unsure = name.isdecimal() and (not indices_agree or None in listed[: int(name) + 1])
+        if name.startswith("MIG-") or is_unsure:
             raise InputError(
                 f"CUDA_VISIBLE_DEVICES holds {name!r}, which does not tell which whole GPU is "
                 "meant: list GPU UUIDs from `nvidia-smi -L`"
@@ -98,14 +139,34 @@ def _visible(present: Sequence[Gpu], visible: str, environment: Mapping[str, str
     return list(dict.fromkeys(chosen))
 
 
-def gpu_knob(name: str, gpus: Sequence[Gpu]) -> Knob:
-    """One of `GPU_KNOBS` over these GPUs."""
+def refusal(name: str, gpu: Gpu) -> str | None:
+    """Why this knob cannot be turned, or None. Laptops show a limit and refuse every change.
+
+    It is tried by setting it as it is, which for a clock is taken to be unlocked.
+    """
+    try:
+        if name == "gpu_watts":
+            gpu.call("SetPowerManagementLimit", gpu.call(_GET_LIMIT))
+        else:
+            gpu.call(f"Reset{_LOCKED_CLOCKS[name]}")
+    except PermissionError:
+        return remedies.for_denied("set")
+    except OSError as error:
+        return f"{gpu.label} refuses it ({error.strerror})"
+    return None
+
+
+def gpu_knob(name: str, gpus: Sequence[Gpu], *, must_work: bool = True) -> Knob:
+    """One of `GPU_KNOBS` over these GPUs. Unless `must_work`, nothing is written to try it."""
     try:
         choices = {f"{PREFIX}{gpu.uuid}/{name}": _choices(name, gpu) for gpu in gpus}
     except OSError as error:
         raise MachineError(
             f"--knobs names {name}, which this GPU lacks ({error.strerror}): leave it out"
         ) from error
+    for gpu in gpus if must_work else ():
+        if reason := refusal(name, gpu):
+            raise MachineError(f"--knobs names {name}, but {reason}")
     scale = 1000 if name == "gpu_watts" else 1
 
     def writes(value: float) -> Writes:
@@ -124,9 +185,13 @@ def _choices(name: str, gpu: Gpu) -> list[int]:
         found_mw = gpu.call(_GET_LIMIT)
         return [*range(lowest_mw, found_mw, 5000), found_mw]
     memory_mhz = list(gpu.call("GetSupportedMemoryClocks"))
-    if name == "gpu_memory_mhz":
-        return memory_mhz
-    return list(gpu.call("GetSupportedGraphicsClocks", max(memory_mhz)))
+    if name == "gpu_mhz" and memory_mhz:
+        clocks_mhz = list(gpu.call("GetSupportedGraphicsClocks", max(memory_mhz)))
+    else:
+        clocks_mhz = memory_mhz
+    if not clocks_mhz:
+        raise OSError(errno.EIO, "NVML lists no clocks")
+    return clocks_mhz
 
 
 def is_write_only(target: str) -> bool:

@@ -31,8 +31,17 @@ class Zone:
 
 def read_zones(root: Path) -> list[Zone]:
     """Every zone once. The MMIO zones repeat the others, so they count only when alone."""
-    powercap = root / "sys/class/powercap"
-    folders = sorted(powercap.glob("intel-rapl:*")) or sorted(powercap.glob("intel-rapl-mmio:*"))
+    return _zones(root, "intel-rapl") or _zones(root, "intel-rapl-mmio")
+
+
+def read_all_zones(root: Path) -> list[Zone]:
+    """With the MMIO zones, which have limits of their own. A package obeys the lowest."""
+    return _zones(root, "intel-rapl") + _zones(root, "intel-rapl-mmio")
+
+
+def _zones(root: Path, route: str) -> list[Zone]:
+    # A container that masks the zones leaves their links dangling.
+    folders = sorted(filter(Path.is_dir, root.glob(f"sys/class/powercap/{route}:*")))
     names = {folder.name: sysfs.read(folder / "name") or "" for folder in folders}
     zones = []
     for folder in folders:

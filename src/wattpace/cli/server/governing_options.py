@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 _INTERVALS_S, _WINDOWS_S = (0.1, 60.0), (0.5, 3600.0)
 _SENSOR_HELP = (
-    "rapl, hwmon, nvml, redfish:URL, command:PROGRAM or model. Join several with + to add them "
-    "up. Default: the best real one."
+    "rapl, hwmon, nvml, amdgpu, redfish:URL, ipmi, nut:UPS, snmp:HOST/OID, file:PATH, "
+    "command:PROGRAM, an HTTP URL or model. Join several with + to add them up. Default: the CPU "
+    "packages and the job's GPUs."
 )
 _KNOBS_HELP = (
     "The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz, cpu_quota and pause, "

@@ -3,27 +3,24 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from wattpace.errors import InputError, MachineError
 from wattpace.machine.gpu import job_gpus
 from wattpace.machine.grant import Grant
-from wattpace.machine.rapl import read_zones
 from wattpace.machine.sensors import hwmon
+from wattpace.machine.sensors.amdgpu import AmdGpuSensor, job_amd_gpus
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.counters import ModelSensor, RaplSensor
+from wattpace.machine.sensors.default import OTHER_WAYS, default_sensor
 from wattpace.machine.sensors.meter import Meter, polled
 from wattpace.machine.sensors.nvml import GpuSensor
-from wattpace.machine.sensors.sum import Sum
-from wattpace.sources import WATTS, is_source, open_source
+from wattpace.machine.sensors.sum import Sum, parts_of
 
-_KINDS = ("rapl", "hwmon", "nvml", "redfish", "model", "command", "file", "https?")
-_PLUS = re.compile(rf"\+(?=(?:{'|'.join(_KINDS)})(?:$|[:+]))")
-_OTHER_WAYS = (
-    "name a meter with --sensor redfish:https://BMC or --sensor 'command:PROGRAM', "
-    "or estimate with --sensor model --idle 20W --peak 120W"
-)
+_INSIDE = ("rapl", "hwmon", "nvml", "amdgpu", "model")
+_OUTSIDE = ("redfish", "ipmi", "nut", "snmp", "command", "file", "http", "https")
+_PLUS = re.compile(rf"\+(?=(?:{'|'.join(_INSIDE + _OUTSIDE)})(?:$|[:+]))")
 _GLANCE_S = 0.25
 _PATIENCE_S = 3.0
 
@@ -33,13 +30,13 @@ class SensorOptions:
     """What the user said about measuring power."""
 
     specs: Sequence[str] = ()
-    """Sensors to add up. None at all means the best real one."""
+    """Sensors to add up. None at all means the CPU packages and the job's GPUs."""
     idle_w: float | None = None
     peak_w: float | None = None
     lag_s: float | None = None
     interval_s: float = 1.0
     environment: Mapping[str, str] = field(default_factory=dict)
-    """The job's, which names its GPUs and any Redfish login."""
+    """The job's, which names its GPUs and its logins."""
 
 
 def open_sensor(options: SensorOptions, grant: Grant) -> Sensor:
@@ -49,63 +46,99 @@ def open_sensor(options: SensorOptions, grant: Grant) -> Sensor:
         raise InputError("--idle and --peak describe the model sensor: add --sensor model")
     kinds = [spec.partition(":")[0] for spec in specs]
     if len(set(specs)) < len(specs) or kinds.count("rapl") + kinds.count("model") > 1:
-        raise InputError(
-            f"--sensor is {'+'.join(specs)!r}, which counts some watts twice: drop one"
-        )
+        raise _twice(kinds)
+    # Several polls in an interval, so that one of them starts after a change of setting.
+    period_s = options.interval_s / 2
     if not specs:
-        return _best_real_sensor(options, grant)
+        return default_sensor(grant, options.environment, period_s, options.lag_s)
     with ExitStack() as opened:
-        parts = []
+        found = []
         for spec in specs:
-            parts.append(_open_one(spec, options, grant))
-            opened.callback(parts[-1].close)
+            found.append(_open_one(spec, options, grant))
+            opened.callback(found[-1].close)
+        if _overlap(found):
+            raise _twice([one.name for one in found])
         opened.pop_all()
-    return parts[0] if len(parts) == 1 else Sum(parts)
+    sensors = [one for one in found if isinstance(one, Sensor)]
+    if meters := [one for one in found if isinstance(one, Meter)]:
+        sensors.insert(found.index(meters[0]), polled(meters, period_s, options.lag_s))
+    if len(sensors) == 1:
+        return sensors[0]
+    total = Sum(sensors)
+    if all(part.leaves_out for part in total.parts):
+        total.leaves_out = "the CPUs and " * (not total.covers_cpus) + "the rest of the machine"
+    return total
 
 
-def _best_real_sensor(options: SensorOptions, grant: Grant) -> Sensor:
-    specs = ["rapl", f"hwmon:{hwmon.WHOLE_MACHINE_METER}"]
-    # Where RAPL only lacks privilege, a GPU's meter would quietly change what the cap covers.
-    needs_root = bool(read_zones(grant.root))
-    for spec in specs if needs_root else [*specs, "nvml", "hwmon"]:
-        with suppress(MachineError, InputError):
-            return _open_one(spec, options, grant)
-    if needs_root:
-        raise MachineError(f"only root may read RAPL's counters: run under sudo, {_OTHER_WAYS}")
-    raise MachineError(
-        f"no power sensor can be read here (`wattpace doctor` says why): {_OTHER_WAYS}"
+def _twice(names: Sequence[str]) -> InputError:
+    return InputError(
+        f"--sensor adds up {'+'.join(names)}, which counts some watts twice: drop one"
     )
 
 
-def _open_one(spec: str, options: SensorOptions, grant: Grant) -> Sensor:
+def _overlap(found: Sequence[Sensor | Meter]) -> bool:
+    """Whether one meter has been named in two ways, or the whole machine beside a part of it."""
+    parts = [part for one in found for part in ([one] if isinstance(one, Meter) else parts_of(one))]
+    channels = [one.channel.name if isinstance(one, AmdGpuSensor) else one.name for one in parts]
+    known = [name for name in channels if name.startswith("hwmon:")]
+    known += [one.covers for one in parts if one.name == "redfish"]
+    inside = [one for one in found if one.name.partition(":")[0] in _INSIDE]
+    wholes = [one for one in found if isinstance(one, Meter) and one.is_whole_machine]
+    return len(set(known)) < len(known) or any(a is not b for a in wholes for b in inside)
+
+
+def _open_one(spec: str, options: SensorOptions, grant: Grant) -> Sensor | Meter:
     kind, _, detail = spec.partition(":")
-    # Several polls in an interval, so that one of them starts after a change of setting.
-    period_s = options.interval_s / 2
     if kind == "rapl":
         return RaplSensor.open(grant.root, detail, grant.metered_packages)
     if kind == "hwmon":
-        return hwmon.choose_channel(grant.root, detail).open(period_s, options.lag_s)
+        return hwmon.choose_channel(grant.root, detail)
     if spec == "nvml":
-        return Sum([GpuSensor(gpu) for gpu in job_gpus(options.environment)], spec)
-    if kind == "redfish" and detail:
-        from wattpace.machine.sensors.redfish import (
-            RedfishClient,  # its HTTP library is slow to import
-        )
-
-        client = RedfishClient.from_environment(detail, options.environment)
-        return polled([client.meter()], options.interval_s, options.lag_s)
-    if is_source(spec):
-        source = open_source(spec, "--sensor", WATTS, options.environment)
-        meter = "the command's meter" if kind == "command" else source.label
-        covers = f"all that {meter} measures"
-        return polled([Meter(kind, covers, source.read, source.close)], period_s, options.lag_s)
+        return _gpus([GpuSensor(gpu) for gpu in job_gpus(options.environment)])
+    if spec == "amdgpu":
+        if not (cards := job_amd_gpus(grant.root, options.environment)):
+            raise MachineError("the job has no AMD graphics card that reports its power")
+        return _gpus(cards)
     if spec == "model":
         if options.idle_w is None or options.peak_w is None:
             raise InputError("--sensor model needs both ends, as in --idle 20W --peak 120W")
         return ModelSensor(options.idle_w, options.peak_w)
+    if kind in _OUTSIDE and (detail or kind != "redfish"):
+        return _open_outside(spec, options.environment)
     raise InputError(
-        f"--sensor is {kind!r}: give rapl, hwmon, nvml, redfish:URL, command:PROGRAM or model"
+        f"--sensor is {kind[:20]!r}: give rapl, hwmon, nvml, amdgpu, redfish:URL, ipmi, nut:UPS, "
+        "snmp:HOST/OID, file:PATH, command:PROGRAM, an HTTP URL or model"
     )
+
+
+def _gpus(cards: Sequence[Sensor]) -> Sum:
+    gpus = Sum(cards, cards[0].name)
+    gpus.leaves_out = cards[0].leaves_out
+    return gpus
+
+
+def _open_outside(spec: str, environment: Mapping[str, str]) -> Meter:
+    # Their libraries are slow to import, and most runs need none.
+    kind, _, detail = spec.partition(":")
+    if kind == "redfish":
+        from wattpace.machine.sensors.redfish import RedfishClient
+
+        with ExitStack() as opened:
+            client = RedfishClient.from_environment(detail, environment)
+            opened.callback(client.close)
+            meter = client.meter()
+            opened.pop_all()
+        return meter
+    from wattpace.machine.sensors.ipmi import open_bmc
+    from wattpace.machine.sensors.wall import open_pdu, open_ups
+    from wattpace.sources import WATTS, open_source
+
+    if opener := {"ipmi": open_bmc, "nut": open_ups, "snmp": open_pdu}.get(kind):
+        return opener(detail, environment)
+    source = open_source(spec, "--sensor", WATTS, environment)
+    what = "the command's meter" if kind == "command" else source.label
+    figure = f", as {source.pick.name}" if source.pick.name else ""
+    return Meter(kind, f"all that {what} measures{figure}", source.read, source.close)
 
 
 def first_reading(sensor: Sensor, below_w: float = float("inf")) -> float:
@@ -121,6 +154,6 @@ def first_reading(sensor: Sensor, below_w: float = float("inf")) -> float:
             lowest_w = min(watts, lowest_w or watts)
     if lowest_w is None:
         raise MachineError(
-            f"the sensor {sensor.name} cannot be used: {sensor.problem}. Mend it, or {_OTHER_WAYS}"
+            f"the sensor {sensor.name} cannot be used: {sensor.problem}. Mend it, or {OTHER_WAYS}"
         )
     return lowest_w

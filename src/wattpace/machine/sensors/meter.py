@@ -7,6 +7,9 @@ from wattpace.errors import MachineError, WattpaceError
 from wattpace.machine.sensors.base import Sensor, plausible
 from wattpace.machine.sensors.polled import PolledSensor
 
+# What is assumed of any BMC until its readings show otherwise.
+BMC_AVERAGING_S, BMC_REFRESH_S, BMC_PERIOD_S = 1.0, 20.0, 0.5
+
 
 @dataclass(frozen=True)
 class Meter:

@@ -11,7 +11,7 @@ from typing import Any
 
 from wattpace.errors import InputError, MachineError
 from wattpace.machine.sensors.base import plausible
-from wattpace.machine.sensors.meter import Meter
+from wattpace.machine.sensors.meter import BMC_AVERAGING_S, BMC_PERIOD_S, BMC_REFRESH_S, Meter
 from wattpace.machine.sensors.redfish_schema import (
     Chassis,
     linked,
@@ -24,8 +24,6 @@ from wattpace.sources.logins import Login, login_for
 from wattpace.sources.web import Site, StatusError
 from wattpace.transport.connection import is_private, origin_of, parse_url
 
-# What is assumed of any BMC until its readings show otherwise.
-BMC_AVERAGING_S, BMC_REFRESH_S, BMC_PERIOD_S = 1.0, 20.0, 0.5
 _CHASSIS = "/redfish/v1/Chassis"
 _EXAMPLE = "https://bmc.example"
 _LOGIN_HELP = "set WATTPACE_REDFISH_USER and WATTPACE_REDFISH_PASSWORD_FILE"
