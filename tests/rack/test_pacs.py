@@ -37,11 +37,16 @@ def test_it_learns_its_way_out_of_a_bad_first_threshold(name, first):
     assert share_of_dyprog(name, first_threshold=first) > 0.93
 
 
-def test_with_trips_its_queues_after_a_surge_are_shorter_than_stale_dyprogs():
+def test_with_trips_its_lead_over_stale_dyprog_after_a_surge_is_not_due_to_learning():
+    """As docs/pacs.md says: any small threshold spares the breaker sprints on empty queues."""
     calm = BUILT_IN["Q1"].replace(arrival_rate=28)
-    surge = rack(calm, 50, changes=[Change(epoch=60, arrival_factor=1.3)])
-    learnt, stale = (simulate(surge.replace(policy=name)) for name in ("pacs-no-noise", "dyprog"))
-    assert learnt.queue_length[-40:].mean() < 0.8 * stale.queue_length[-40:].mean()
+    surge = rack(calm, 50, changes=[Change(epoch=60, arrival_factor=1.3)], policy="pacs-no-noise")
+    learnt, frozen, stale = (
+        simulate(surge.replace(**change)).queue_length[-40:].mean()
+        for change in ({}, {"learning": Learning(actor_rate=0)}, {"policy": "dyprog"})
+    )
+    assert frozen < 0.8 * stale
+    assert learnt == pytest.approx(frozen, rel=0.1)
 
 
 def test_the_result_does_not_depend_on_the_thread_count():
