@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,19 @@ def test_bad_input_exits_2_with_one_message(wattpace):
 def test_the_default_policy_is_priced(capsys):
     rack_simulate(epochs=2)
     assert "priced on 1,000 servers" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("tolerance", "mode"), [(None, "allowance"), (0, "turns")])
+def test_the_baselines_and_the_mode_are_shown(simulated, capsys, tolerance, mode):
+    flags = {"workload": "als", "servers": 40, "epochs": 2, "tolerance": tolerance, "aligned": True}
+    summary = simulated(**flags)
+    assert (summary["mode"], summary["modes"], summary["aligned"]) == (mode, {mode: 2}, True)
+    rota = next(row for row in summary["policies"] if row["policy"] == "rota")
+    assert rota["gain"] == simulated(**flags, policy="rota")["gain"]
+    rack_simulate(**flags)
+    text = capsys.readouterr().out
+    assert re.search(rf"baseline: rota +{rota['gain']:.4g}", text)
+    assert re.search(f"Mode: .*{mode}", text)
 
 
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)

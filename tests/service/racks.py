@@ -75,6 +75,7 @@ def stepped(config):
         coordinator = Stepped(config, ledger, notes.append)
         with served(Listener("127.0.0.1:0"), rack_app(coordinator), coordinator.run) as url:
             coordinator.url, coordinator.viewer, coordinator.notes = url, viewer, notes
+            coordinator.provider_token = provider
             coordinator.provider = Client(url, provider, timeout_s=60)
             wait_for(lambda: hasattr(coordinator, "loop"))
             yield coordinator

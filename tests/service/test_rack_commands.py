@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,10 +22,12 @@ from wattpace.cli.rack.statements import rack_statements
 from wattpace.cli.rack.tenants import rack_tenants
 from wattpace.cli.rack.token import rack_token
 from wattpace.errors import InputError
+from wattpace.governor.cap import Caps
 from wattpace.service.coordinator.config import RackConfig
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.members import Server, add_tenants
 from wattpace.service.coordinator.rack import Rack
+from wattpace.service.demo import DemoServer
 from wattpace.transport.client import Client
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "service"
@@ -109,6 +112,12 @@ def test_the_demo(wattpace):
     assert result["sprints"] > 0
 
 
+def test_the_demos_meters_show_a_server_that_breaks_its_cap(tmp_path):
+    ungoverned = SimpleNamespace(run_a_second=lambda cap_w: SimpleNamespace(watts=2 * cap_w))
+    control = SimpleNamespace(caps=Caps(60))
+    assert DemoServer(ungoverned, control, tmp_path / "gain").tick() == 120
+
+
 def test_statements_keep_names_as_text_and_split_time_without_overlap(tmp_path, capsys):
     names = ["=cmd|' /c calc'!A1", "[bold]b", "c", "d"]
     config, _ = make_rack(tmp_path, names)
@@ -125,7 +134,26 @@ def test_statements_keep_names_as_text_and_split_time_without_overlap(tmp_path, 
     assert "[bold]b" in capsys.readouterr().out
     rack_emergency(path, recovery="1h")
     with open_ledger(config.ledger) as ledger:
-        assert ledger.alarm_s() == 3600
+        assert ledger.alarms_s() == [3600]
+
+
+@pytest.mark.parametrize("begun", [False, True])
+def test_the_provider_can_end_a_recovery_given_by_mistake(tmp_path, begun):
+    config, _ = make_rack(tmp_path)
+    (path := tmp_path / "rack.toml").write_text("rating = 500")
+    with open_ledger(config.ledger) as ledger:
+        rack = Rack(config, ledger, 0)
+        rack_emergency(path, recovery="15d")
+        play(rack, rounds=5 * begun)
+        rack_emergency(path, end=True)
+        play(rack)
+        assert (rack.published.round.state, rack.emergencies) == ("open", 1)
+        rack_emergency(path, end=True)
+        rack_emergency(path, recovery="1h")
+        play(rack, rounds=5)
+        assert rack.published.round.state == "recovery"
+    with pytest.raises(InputError, match="both given"):
+        rack_emergency(path, recovery="1h", end=True)
 
 
 @pytest.mark.parametrize(

@@ -65,15 +65,22 @@ def test_readings_that_may_show_the_round_before_are_set_aside(config, ledger):
     assert not any(billed(ledger).values())
 
 
-@pytest.mark.parametrize("reading", [None, 0, -5, math.nan, 4.29e6])
+@pytest.mark.parametrize("reading", [None, 0, -5, math.nan, 4095, 65_535, 4.29e6])
 def test_a_missing_reading_is_neither_billed_nor_taken_as_no_sprint(config, ledger, reading):
     rack = Rack(config, ledger, 0, no_noise)
     rack.record(draws("abcd") | {"a": reading}, 50)
     rack.advance(100)
-    assert rack.observed.total_w == 500
+    assert (rack.observed.total_w, rack.emergencies) == (500, 0)
     play(rack, rounds=3)
     assert (billed(ledger)["a"], billed(ledger, "unmetered")["a"]) == (0, 1)
     assert rack.published.bulletin.fraction == 1 / 16
+
+
+def test_a_gross_overdraw_is_still_believed(config, ledger):
+    rack = Rack(config, ledger, 0)
+    rack.record(draws("abcd") | {"b": 800}, 50)
+    rack.advance(50)
+    assert rack.emergencies == 1
 
 
 def test_without_meters_sprints_pause_and_nothing_is_published(config, ledger):
@@ -247,8 +254,18 @@ def test_the_ledger_is_private_versioned_and_holds_no_token(tmp_path):
     config, tokens = make_rack(tmp_path)
     assert config.ledger.stat().st_mode & 0o077 == 0
     assert tokens["a"].encode() not in config.ledger.read_bytes()
-    for change, words in ("user_version = 2", "format 2"), ("application_id = 7", "another"):
+    for change, words in ("user_version = 99", "format 99"), ("application_id = 7", "another"):
         with closing(sqlite3.connect(config.ledger)) as database:
             database.execute(f"PRAGMA {change}")
         with pytest.raises(InputError, match=words), open_ledger(config.ledger):
             pass
+
+
+def test_an_sqlite_that_is_too_old_is_named_before_anything_is_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+    with (
+        pytest.raises(InputError, match=r"SQLite 3\.33"),
+        open_ledger(tmp_path / "db", create=True),
+    ):
+        pass
+    assert not list(tmp_path.iterdir())

@@ -30,9 +30,9 @@ from wattpace.transport.client import Client, ServiceError
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 
-def all_that_a_tenant_can_get(folder, sprinters):
+def all_that_a_tenant_can_get(folder, sprinters, settings):
     folder.mkdir()
-    config, tokens = make_rack(folder)
+    config, tokens = make_rack(folder, **settings)
     with stepped(config) as live, httpx2.Client(base_url=live.url, auth=("", tokens["a"])) as http:
         lines = Client(live.url, tokens["a"]).follow(STREAM_PATH, silence_s=60)
         heard = [next(lines)]
@@ -46,12 +46,16 @@ def all_that_a_tenant_can_get(folder, sprinters):
     return heard, [answer.text for answer in answers], live.notes
 
 
-def test_other_tenants_sprints_reach_a_tenant_only_through_the_noised_count(tmp_path, monkeypatch):
+@pytest.mark.parametrize("settings", [{}, {"tolerance": 0.01, "trips_at": 700}])
+def test_other_tenants_sprints_reach_a_tenant_only_through_the_noised_count(
+    tmp_path, monkeypatch, settings
+):
     monkeypatch.setattr(budget, "noise_maker", lambda _: lambda count: 7)
     monkeypatch.setattr(time, "time", lambda: 1.8e9)
-    quiet = all_that_a_tenant_can_get(tmp_path / "quiet", ["a", "", "", "", ""])
-    busy = all_that_a_tenant_can_get(tmp_path / "busy", ["a", "d", "c", "d", "b"])
+    quiet = all_that_a_tenant_can_get(tmp_path / "quiet", ["a", "", "", "", ""], settings)
+    busy = all_that_a_tenant_can_get(tmp_path / "busy", ["a", "d", "c", "d", "b"], settings)
     assert quiet == busy
+    assert ("balance" in quiet[0][-1]) == bool(settings)
     assert json.loads(quiet[1][2])["epochs"][0]["fraction"] == 7 / 16
 
 
@@ -76,6 +80,11 @@ def test_only_the_provider_may_push_readings_or_signal_an_emergency(tmp_path):
         assert next(lines)["round"]["state"] == "open"
         live.provider.post("/v1/emergency", {"recovery": "5min"})
         assert next(lines)["round"]["state"] == "recovery"
+        for token, status in (tokens["a"], 403), (live.viewer, 403), (live.provider_token, 200):
+            bearer = {"Authorization": f"Bearer {token}"}
+            assert httpx2.delete(f"{live.url}/v1/emergency", headers=bearer).status_code == status
+        live.play(draws("abcd"))
+        assert live.rack.published.round.state == "open"
 
 
 def test_a_push_that_cannot_be_stored_is_refused_with_the_cause(tmp_path):
@@ -177,9 +186,10 @@ def watched(tmp_path_factory):
 def test_the_status_page_in_a_browser(watched, browser):  # noqa: F811
     browser.get(watched.url.replace("//", f"//viewer:{watched.viewer}@"))
     assert "sprints are allowed" in browser.find_element(By.ID, "state").text
-    assert browser.find_element(By.ID, "power_watts").text == "500"
+    assert browser.find_element(By.ID, "power_watts").text == "600"  # c may have sprinted
     first = browser.find_elements(By.CSS_SELECTOR, "#tenants tr:nth-child(2) td")
-    assert [cell.text for cell in first] == [HOSTILE, "1", "100", "200", "300"]
+    assert [cell.text for cell in first] == [HOSTILE, "1", "100", "200", "0"]
+    assert "allowance" in browser.find_element(By.CSS_SELECTOR, "#epochs tr:nth-child(2)").text
     assert browser.find_element(By.ID, "unmetered").text == "No reading came for c."
     assert not browser.find_elements(By.TAG_NAME, "img")
     assert not browser.get_log("browser")
@@ -189,5 +199,5 @@ def test_the_status_page_in_a_browser(watched, browser):  # noqa: F811
 def test_prometheus_accepts_the_metrics_and_they_name_no_tenant(watched):
     text = httpx2.get(f"{watched.url}/metrics", auth=("", watched.viewer)).text
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
-    assert "wattpace_rack_power_watts 500.0" in text
+    assert "wattpace_rack_power_watts 600.0" in text
     assert "{" not in text

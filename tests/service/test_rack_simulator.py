@@ -17,17 +17,19 @@ from wattpace.service.coordinator import budget
 from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.transport.client import Client
 
-SERVERS, ROUNDS, EPOCHS = 200, 20, 16
-SCENARIO = Scenario(
-    # A live rack's cooling and recovery have fixed lengths, here one round each.
-    tenants=[Tenants(workload="M4", servers=SERVERS, stay_cooling=0)],
-    breaker=Breaker(stay_in_recovery=0),
-    privacy=Privacy(epsilon=50),
-    policy="priced",
-    tolerance=0.05,
-    rounds_per_epoch=ROUNDS,
-    epochs=EPOCHS,
-)
+ROUNDS, EPOCHS = 20, 16
+
+
+def scenario(servers, workload):
+    return Scenario(
+        # A live rack's cooling and recovery have fixed lengths, here one round each.
+        tenants=[Tenants(workload=workload, servers=servers, stay_cooling=0)],
+        breaker=Breaker(stay_in_recovery=0),
+        privacy=Privacy(epsilon=50),
+        tolerance=0.05,
+        rounds_per_epoch=ROUNDS,
+        epochs=EPOCHS,
+    )
 
 
 class Recorded(Priced):
@@ -80,26 +82,36 @@ class Tenant(Agent):
             super().run()
 
 
-def test_a_live_rack_decides_prices_and_bills_as_the_simulator_does(tmp_path, monkeypatch):
-    runs = []
-    simulate(SCENARIO, policy=lambda *given: runs.append(Recorded(*given)) or runs[0])
+@pytest.mark.parametrize(
+    ("mode", "simulated"),
+    [("price", scenario(200, "M4")), ("allowance", scenario(12, "M6"))],
+    ids=["price", "allowance"],
+)
+def test_a_live_rack_decides_and_bills_as_the_simulator_does(
+    tmp_path, monkeypatch, mode, simulated
+):
+    runs, servers = [], simulated.servers
+    simulate(simulated, policy=lambda *given: runs.append(Recorded(*given)) or runs[0])
     [run] = runs
-    # To be quick, stop once the price has steered for three epochs and the breaker has tripped.
-    steered = np.flatnonzero([bulletin.open_since is not None for bulletin in run.bulletins])
-    epochs = max(steered[2 * ROUNDS], run.trips.index(True)) // ROUNDS + 1
+    # To be quick, stop once the price has steered for two epochs and the breaker has tripped.
+    steered = np.flatnonzero([bulletin.mode == mode for bulletin in run.bulletins])
+    epochs = max(steered[ROUNDS], run.trips.index(True)) // ROUNDS + 1
+    if mode == "allowance":
+        epochs = EPOCHS - 1
+        assert run.bulletins[epochs * ROUNDS - 1].shuffles > 1
 
     noise = iter(run.noise)
     monkeypatch.setattr(budget, "noise_maker", lambda _: lambda count: count + next(noise))
     monkeypatch.setattr("wattpace.service.agent.agent._LONGEST_RETRY_S", 0.01)
-    names = list(map(str, range(SERVERS)))
+    names = list(map(str, range(servers)))
     timing = {"round": 1000, "epoch": 1000 * ROUNDS, "window": 1000 * ROUNDS * EPOCHS}
     config, tokens = make_rack(
         tmp_path,
         names,
         recovery=1000,
         epsilon=50,
-        trips_at=100 * (SERVERS + 149),
-        tolerance=SCENARIO.tolerance,
+        trips_at=100 * (servers * 1.75 - 1),
+        tolerance=simulated.tolerance,
         **timing,
     )
     with stepped(config) as live:

@@ -6,7 +6,7 @@ from wattpace.rack.result import Result
 from wattpace.rack.simulator import simulate
 
 _BASELINES = ("dyprog", "rota", "greedy")
-_FIGURES = ("gain", "utility", "sprint_fraction", "emergency_rate")
+_FIGURES = ("gain", "utility", "sprint_fraction", "queue_length", "emergency_rate")
 
 
 def beside_baselines(result: Result) -> list[dict[str, Any]]:

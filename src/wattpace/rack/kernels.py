@@ -33,6 +33,11 @@ def kernel(*, fastmath: bool = False) -> Callable[[_Function], _Function]:
     return decorate
 
 
+def inlined(function: _Function) -> _Function:
+    """Build a function into the kernels that call it: passing it an array can cost more than it."""
+    return cast(_Function, numba.njit(inline="always", error_model="numpy")(function))
+
+
 def _source_files(function: Callable[..., Any], found: set[str]) -> set[str]:
     if function.__code__.co_filename not in found:
         found.add(function.__code__.co_filename)

@@ -30,6 +30,7 @@ class Settlement:
     charges: NDArray[np.float64]  # each server's total for this epoch, net of rebates
     published_fraction: float  # NaN if nothing is published
     figures: dict[str, float] = field(default_factory=dict)  # such as a price; the same keys always
+    mode: str | None = None  # how the epoch was run, if the policy has several ways
 
 
 class Policy(ABC):

@@ -1,6 +1,6 @@
 """What a simulation found, as arrays by epoch and kind of tenant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Result:
     figures: dict[str, Array]  # the policy's own, such as a price
     sigma: float
     seconds: float  # of playing and settling, without compiling and solving
+    modes: dict[str, int] = field(default_factory=dict)  # epochs run in each, the usual one first
 
     @property
     def gain(self) -> Array:
@@ -75,6 +76,8 @@ class Result:
             "aligned": scenario.aligned,
             "servers": scenario.servers,
             **{name: float(values.mean()) for name, values in means.items()},
+            "mode": next(iter(self.modes), None),
+            "modes": self.modes,
             "sigma": self.sigma,
             "privacy": scenario.privacy.model_dump() | {"window_epochs": scenario.window_epochs}
             if self.sigma

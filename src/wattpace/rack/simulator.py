@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pkgutil import resolve_name
 
@@ -56,6 +56,7 @@ def simulate(
     by_kind = np.zeros((3, scenario.epochs, len(firsts)))
     by_epoch = np.zeros((3, scenario.epochs))
     figures: dict[str, list[float]] = defaultdict(list)
+    modes: Counter[str] = Counter()
     started = time.perf_counter()
     for epoch in range(scenario.epochs):
         player.play(epochs.game, rounds)
@@ -66,6 +67,8 @@ def simulate(
         by_epoch[:, epoch] = metered.emergencies, metered.open_rounds, settled.published_fraction
         for name, value in settled.figures.items():
             figures[name].append(value)
+        if settled.mode:
+            modes[settled.mode] += 1
         epochs.next_epoch()
         if progress:
             progress(epoch + 1, scenario.epochs)
@@ -82,6 +85,7 @@ def simulate(
         figures={name: np.array(values) for name, values in figures.items()},
         sigma=player.sigma,
         seconds=time.perf_counter() - started,
+        modes=dict(modes.most_common()),
     )
 
 

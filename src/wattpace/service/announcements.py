@@ -40,3 +40,5 @@ class Announcement:
     round: Round
     seat: Seat | None = None
     clock_s: float | None = None
+    balance: float = 0.0
+    """This server's own, as the round starts. It is 0 in an epoch with no allowance."""

@@ -51,8 +51,7 @@ class DemoServer:
     def tick(self) -> float:
         """Run a modelled second, tell the agent how busy the job is, and return the watts."""
         cap_w = self.control.caps.at(time.monotonic())
-        # This stands for the RAPL limit that `run` sets underneath its governor.
-        watts = min(self.model.run_a_second(cap_w).watts or cap_w, cap_w)
+        watts = self.model.run_a_second(cap_w).watts or 0.0
         draft = self.gain_file.with_suffix(".draft")
         draft.write_text(f"{watts / cap_w:.3f}")
         draft.replace(self.gain_file)
@@ -193,7 +192,8 @@ def _be_agent(folder: Path, name: str, token: str, listener: Listener) -> None:
 
 def _practised_model(seed: int) -> GovernedServer:
     """Its governor has seen the job start, as it would have before joining a rack."""
-    model = GovernedServer(modelled_trace(_JOBS[seed % len(_JOBS)]), NOMINAL_W, seed)
+    job = modelled_trace(_JOBS[seed % len(_JOBS)])
+    model = GovernedServer(job, NOMINAL_W, seed, throttled=True)
     for _ in range(_PRACTICE_S):
         model.run_a_second(NOMINAL_W)
     return model

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wattpace.rack import Breaker, Change, Privacy, Queue, Scenario, Tenants, Trace, simulate
+from wattpace.rack import Breaker, Change, Queue, Scenario, Tenants, Trace, simulate
 from wattpace.rack.meanfield import threshold_curve
 from wattpace.rack.policy import Metered
 from wattpace.rack.priced.learner import Learner
@@ -38,28 +38,23 @@ def test_queues_settle_near_the_shortest_within_ten_epochs_of_a_change():
     assert np.median(result.queue_length[40:50]) <= 1.05 * shortest
 
 
-@pytest.mark.parametrize("servers", [20, 40, 200])
-def test_a_small_rack_is_safe_and_as_good_as_the_rota(servers):
-    priced, rota = (simulate(rack("M4", servers, policy=name)) for name in ("priced", "rota"))
-    assert not priced.emergency_rate.any()
-    assert priced.gain.mean() >= 0.98 * rota.gain.mean()
-
-
-def test_at_no_tolerance_the_limit_is_never_passed_even_as_it_falls():
+@pytest.mark.parametrize("servers", [40, 1000])
+def test_at_no_tolerance_the_limit_is_never_passed_even_as_it_falls(servers):
     changes = [Change(epoch=5, safe_fraction=0.1)]
-    result = simulate(rack("M2", epochs=10, tolerance=0, emergencies="taxed", changes=changes))
+    result = simulate(
+        rack("M2", servers, epochs=10, tolerance=0, emergencies="taxed", changes=changes)
+    )
     assert not result.emergency_rate.any()
     assert result.sprint_fraction[-1] > 0.09
 
 
-def test_tenants_whose_demand_comes_all_at_once_stay_within_the_tolerance():
-    class InStep(Priced):
-        def play(self, game, rounds):
-            game.state[:] = game.state[0]
-            super().play(game, rounds)
-
-    result = simulate(rack(Trace(gains=np.repeat([1, 0.2, 0], 10))), policy=InStep)
+@pytest.mark.parametrize("spans", [(10, 10, 10), (10, 0, 290)])
+def test_a_price_gives_way_where_demand_comes_all_at_once(spans):
+    shared = rack(Trace(gains=np.repeat([1, 0.2, 0], spans)), aligned=True, epochs=60)
+    result = simulate(shared)
     assert 0 < result.emergency_rate.mean() <= 0.005
+    assert 0 < result.modes["price"] < 10
+    assert result.gain.mean() > 0.93 * simulate(shared.replace(policy="rota")).gain.mean()
 
 
 @pytest.mark.parametrize("scale", [1, 1e6])
@@ -101,15 +96,17 @@ def test_a_tenant_learns_nothing_of_others_beyond_the_noised_count():
     assert rebates > 0
 
 
-def test_single_learners_and_bulletins_decide_as_the_simulator_does():
-    tenants = [Tenants(workload="M5", servers=150), Tenants(workload="Q3", servers=50)]
-    scenario = Scenario(tenants=tenants, epochs=12, tolerance=0.05, privacy=Privacy(epsilon=50))
-    workloads = {0: BUILT_IN["M5"], 77: BUILT_IN["M5"], 199: BUILT_IN["Q3"]}
+@pytest.mark.parametrize(("servers", "mode"), [(1000, "price"), (40, "allowance")])
+def test_single_learners_and_bulletins_decide_as_the_simulator_does(servers, mode):
+    tenants = [Tenants(workload="M6", servers=servers - 10), Tenants(workload="Q2", servers=10)]
+    scenario = Scenario(tenants=tenants, epochs=12, tolerance=0.05)
+    workloads = {0: BUILT_IN["M6"], 17: BUILT_IN["M6"], servers - 1: BUILT_IN["Q2"]}
     learners, agreed = {}, []
 
     class Shadowed(Priced):
         def play(self, game, rounds):
             now, bulletin = game.rack[0], self.mechanism.bulletin
+            seating = bulletin.seating()
             for _ in range(rounds):
                 expected = {}
                 for seat, workload in () if now["recovering"] else workloads.items():
@@ -119,13 +116,19 @@ def test_single_learners_and_bulletins_decide_as_the_simulator_does():
                         game.signal[seat],
                         price=bulletin.price,
                         active=game.active[seat],
-                        on_turn=bulletin.on_turn(seat, now["round"], now["since_recovery"]),
+                        on_turn=bulletin.on_turn(
+                            seating[seat], now["round"], now["since_recovery"]
+                        ),
+                        allowance=bulletin.allowance,
+                        balance=self.balances[seat],
                     )
                 super().play(game, 1)
+                for learner in learners.values() if now["recovering"] else ():
+                    learner.note_emergency()
                 agreed.extend(game.sprinted[seat] == sprint for seat, sprint in expected.items())
 
     result = simulate(scenario, policy=Shadowed)
     assert len(agreed) > 1500
     assert all(agreed)
-    assert not result.figures["by_turns"][-1]
+    assert result.summary()["mode"] == mode
     assert (result.gain == simulate(scenario, policy=Priced).gain).all()

@@ -10,6 +10,7 @@ from wattpace.service.agent.config import AgentConfig
 _COLUMNS = {
     "ended": "{}",
     "price": "{:.4g}",
+    "allowance": "{:.3g}",
     "sprints": "{}",
     "out_of_turn": "{}",
     "unmetered": "{}",

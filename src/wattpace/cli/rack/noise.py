@@ -65,7 +65,7 @@ def rack_noise(
                 f"{row['epsilon']:g}",
                 f"{row['noise_scale']:,.0f}",
                 f"{row['sigma']:.3g}",
-                "yes" if row["price_can_steer"] else "no: turns",
+                "yes" if row["price_can_steer"] else "no: an allowance",
                 f"{row['epsilon_in_a_year']:,.1f}",
             ]
             for row in rows

@@ -17,6 +17,12 @@ from wattpace.rack.scenario import Emergencies, PolicyName
 
 _DEFAULT_WORKLOAD = "M4"
 _LAST_EPOCHS = 20
+_MODES = {
+    "price": "a price",
+    "search": "turns while the price was sought",
+    "allowance": "turns or an allowance of up to {:.3g} sprints a round, as each tenant chose",
+    "turns": "turns alone",
+}
 
 
 def rack_simulate(
@@ -52,9 +58,7 @@ def rack_simulate(
     tune: Annotated[
         int, Parameter(help="First tune pacs's learning rates with this many Optuna trials.")
     ] = 0,
-    out: Annotated[
-        Path | None, Parameter(help="A results folder to write, with three baselines beside.")
-    ] = None,
+    out: Annotated[Path | None, Parameter(help="A results folder to write.")] = None,
     json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
 ) -> None:
     """Simulate tenants who share a breaker."""
@@ -75,7 +79,7 @@ def rack_simulate(
         rack = rack.replace(learning=learning)
     with progress("Simulating") as report:
         result = simulate(rack, progress=report, memory_bytes=memory_bytes)
-    summary = save_rack(folder, result) if folder else result.summary()
+    summary = save_rack(folder, result) if folder else _summary(result)
     if json:
         print_json(summary)
     else:
@@ -84,12 +88,15 @@ def rack_simulate(
 
 def save_rack(folder: ResultsFolder, result: Result) -> dict[str, Any]:
     """Write a rack's results, with the baselines for its report, and return the summary."""
-    summary = result.summary()
+    summary = _summary(result)
     folder.write_summary("rack", summary)
-    for name in ("epochs", "tenants"):
+    for name in ("epochs", "tenants", "policies"):
         folder.write_table(name, summary[name])
-    folder.write_table("policies", beside_baselines(result))
     return summary
+
+
+def _summary(result: Result) -> dict[str, Any]:
+    return result.summary() | {"policies": beside_baselines(result)}
 
 
 def _given(**flags: Any) -> dict[str, Any]:
@@ -142,9 +149,11 @@ def _print(result: Result, summary: dict[str, Any], *, tuned: bool) -> None:
         rows.append((f"last {_LAST_EPOCHS} epochs", last))
     if len(rack.tenants) > 1:
         rows += [(f"{kind['name']} ({kind['servers']:,})", kind) for kind in summary["tenants"]]
+    rows += [(f"baseline: {run['policy']}", run) for run in summary["policies"][1:]]
     print_table(
         f"Simulated: {rack.policy} on {rack.servers:,} servers for {rack.epochs:,} epochs, "
-        f"emergencies {rack.emergencies}. Means per server per round.",
+        f"emergencies {rack.emergencies}{', traces aligned' if rack.aligned else ''}. "
+        "Means per server per round.",
         ["", *(name.replace("_", " ") for name in columns)],
         [
             [label]
@@ -155,6 +164,9 @@ def _print(result: Result, summary: dict[str, Any], *, tuned: bool) -> None:
             for label, row in rows
         ],
     )
+    if result.modes:
+        ways = (f"{epochs:,} by {_MODES[mode]}" for mode, epochs in result.modes.items())
+        print(f"Mode: of the epochs, {', '.join(ways).format(result.figures['allowance'].max())}.")
     if result.sigma:
         print(
             f"Privacy: epsilon {rack.privacy.epsilon:g} and delta {rack.privacy.delta:g} over any "

@@ -1,14 +1,20 @@
 """What the coordinator publishes each epoch, and all that a tenant can work out from it."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 Amount = TypeVar("Amount", float, NDArray[Any])
 
 # After a pause most servers are cool and would sprint at once, so turns widen over these rounds.
 _RAMP_ROUNDS = 16
+
+# A server's balance of sprints. It can save up for a burst of some hundreds of rounds.
+FIRST_BALANCE, _MOST_SAVED = 16.0, 128.0
+
+Mode = Literal["turns", "allowance", "search", "price"]
 
 
 def turn(
@@ -17,6 +23,15 @@ def turn(
     """The first seat on turn and the number on turn, which wrap round the rack."""
     ramp = 0 if open_since is None else max(min(calm, round - open_since, _RAMP_ROUNDS), 0)
     return round * safe_seats % seats, safe_seats + (seats - safe_seats) * ramp // _RAMP_ROUNDS
+
+
+def balance_after(balance: Amount, allowance: float, sprinted: Any) -> Amount:
+    """A server's balance after an open round of an epoch with an allowance.
+
+    Turns draw on it too, so a server that takes them saves nothing. They leave no debt.
+    """
+    after: Amount = np.minimum(np.maximum(balance + allowance - sprinted, 0.0), _MOST_SAVED)
+    return after
 
 
 @dataclass(frozen=True)
@@ -28,7 +43,7 @@ class Bulletin:
     price: float
     """Of one sprint."""
     fine: float
-    """Charged on top of the price for a sprint out of turn."""
+    """Charged on top of the price for a sprint out of turn that no balance covers."""
     seats: int
     """The rack's servers sit at seats 0 to `seats` − 1."""
     safe_seats: int
@@ -40,14 +55,40 @@ class Bulletin:
     filtered_fraction: float | None = None
     rebate: float = 0.0
     """Paid to each server with the bill for the epoch before."""
+    allowance: float = 0.0
+    """Added to each server's balance in each open round. A balance of 1 covers a sprint."""
+    shuffles: int = 0
+    """How often the seats have been dealt afresh."""
+
+    @property
+    def mode(self) -> Mode:
+        """How sprints are shared out in this epoch."""
+        if self.open_since is not None:
+            return "price"
+        return "search" if self.price else "allowance" if self.allowance else "turns"
+
+    @property
+    def by_turns(self) -> bool:
+        """Whether servers sprint on their turns alone, with no risk of an emergency."""
+        return self.mode in ("turns", "search")
+
+    def seating(self) -> NDArray[np.int64]:
+        """The seat of each server, in the order in which they joined."""
+        if not self.shuffles:
+            return np.arange(self.seats)
+        return np.random.default_rng(self.shuffles).permutation(self.seats)
 
     def on_turn(self, seat: int, round: int, calm: int) -> bool:
-        """Whether a seat may sprint unfined.
+        """Whether a seat may sprint unfined, whatever its balance.
 
         `round` counts from the first epoch's start, and `calm` from the latest recovery's end.
         """
         first, width = turn(round, calm, self.seats, self.safe_seats, self.open_since)
         return (seat - first) % self.seats < width
+
+    def may_sprint(self, seat: int, round: int, calm: int, balance: float) -> bool:
+        """Whether a sprint goes unfined. Like `on_turn`, it takes arrays of seats too."""
+        return self.on_turn(seat, round, calm) | ((balance >= 1) & (self.allowance > 0))
 
     def charge(
         self, following: "Bulletin", sprints: Amount, out_of_turn: Amount, servers: int = 1

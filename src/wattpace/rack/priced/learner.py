@@ -7,23 +7,29 @@ That needs no exploring, as x is seen in cooling too, and no rate tuned to the s
 
 For a queue, the gain is the tasks that a nominal round would leave, times the rounds that each
 would wait, times the cost of a round's wait.
+
+Where there is an allowance in place of a price, `swapping` decides, from the same gain.
 """
 
+import inspect
 import math
 from typing import Any, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from wattpace.errors import InputError
-from wattpace.rack.kernels import kernel, uniform
+from wattpace.rack.kernels import inlined, kernel, uniform
+from wattpace.rack.priced.swapping import SWAP_STATE_SIZE, note_emergency, wants_sprint
 
 _MEMORY_ROUNDS = 200.0
 # A tenant is undecided within this share of the price, where little is at stake. Were it not,
 # tenants with the same gains would all switch at one price, and no price would fill the rack.
 _WAVER = 0.08
 LONGEST_WAIT_ROUNDS = 100.0
+# Swapping adds to everyone's risk, so it is not done for next to nothing. A queue overrates it, as
+# the sprints that it imagines do not empty it.
+_LEAST_LEAD, _LEAST_LEAD_OF_A_QUEUE = 1.02, 1.2
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 # A server's state is one row of floats. A fitted line takes five: its weight, and the running
@@ -31,9 +37,6 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 _COOLING_COST, _SURPLUS, _STILL_COOLING, _PRICE, _DITHER = 0, 5, 6, 7, 8
 _NOMINAL, _LENGTH, _SPRINTED, _BUSY_ROUNDS, _WAIT, _WAITS_SEEN = 9, 14, 15, 16, 17, 18
 STATE_SIZE = 19
-
-# Inlined, because passing a row of an array to a compiled function costs more than the work.
-_inlined = njit(inline="always", error_model="numpy")
 
 
 @kernel()
@@ -45,7 +48,7 @@ def first_states(first_seed: int, servers: int) -> NDArray[np.float64]:
     return states
 
 
-@_inlined
+@inlined
 def _fit(state: NDArray[np.float64], line: int, x: float, y: float) -> None:
     state[line] = min(state[line] + 1, _MEMORY_ROUNDS)
     rate = 1 / state[line]
@@ -55,7 +58,7 @@ def _fit(state: NDArray[np.float64], line: int, x: float, y: float) -> None:
     state[line + 4] += rate * (x * y - state[line + 4])
 
 
-@_inlined
+@inlined
 def _line(state: NDArray[np.float64], line: int, steepest: float) -> tuple[float, float]:
     """The intercept and the slope."""
     mean_x, mean_y = state[line + 1], state[line + 2]
@@ -65,7 +68,7 @@ def _line(state: NDArray[np.float64], line: int, steepest: float) -> tuple[float
     return mean_y - slope * mean_x, slope
 
 
-@_inlined
+@inlined
 def _waiting_saved(state: NDArray[np.float64], length: float) -> float:
     """The task-rounds of waiting that a sprint would save at this queue length."""
     if not state[_SPRINTED]:
@@ -81,7 +84,23 @@ def _waiting_saved(state: NDArray[np.float64], length: float) -> float:
     return max(intercept + slope * length, length / 4) * max(state[_WAIT], 1.0)
 
 
-@_inlined
+@inlined
+def _gain(state: NDArray[np.float64], signal: float, wait_cost: float) -> float:
+    gain = signal
+    if wait_cost > 0:
+        gain = wait_cost * _waiting_saved(state, signal)
+        state[_SPRINTED] = 0.0
+    return gain
+
+
+@inlined
+def _next_dither(state: NDArray[np.float64]) -> float:
+    dither: float = state[_DITHER] + _GOLDEN
+    state[_DITHER] = dither = dither - (dither >= 1)
+    return dither
+
+
+@inlined
 def decide(
     state: NDArray[np.float64],
     signal: float,
@@ -92,10 +111,7 @@ def decide(
     wait_cost: float,
 ) -> bool:
     """Learn from one round, and say whether to sprint. A `wait_cost` above 0 marks a queue."""
-    gain = signal
-    if wait_cost > 0:
-        gain = wait_cost * _waiting_saved(state, signal)
-        state[_SPRINTED] = 0.0
+    gain = _gain(state, signal, wait_cost)
     if not on_turn:
         state[_STILL_COOLING] *= stay_cooling
         return False
@@ -111,16 +127,39 @@ def decide(
     _fit(state, _COOLING_COST, state[_SURPLUS], state[_STILL_COOLING] * worth_of_active)
     state[_SURPLUS], state[_STILL_COOLING] = surplus, 1.0
 
-    dither = state[_DITHER] + _GOLDEN
-    state[_DITHER] = dither = dither - (dither >= 1)
-    margin = gain - price * (1 + _WAVER * (2 * dither - 1))
+    margin = gain - price * (1 + _WAVER * (2 * _next_dither(state) - 1))
     sprint: bool = active & (margin * (1 - slope) > intercept)
     if wait_cost > 0:
         state[_SPRINTED] = sprint
     return sprint
 
 
-_decide_once = kernel()(decide.py_func)
+@inlined
+def decide_on_allowance(
+    state: NDArray[np.float64],
+    swap_state: NDArray[np.float32],
+    signal: float,
+    active: bool,
+    on_turn: bool,
+    allowance: float,
+    balance: float,
+    stay_cooling: float,
+    wait_cost: float,
+) -> bool:
+    """The same as `decide`, in an epoch with an allowance."""
+    gain = _gain(state, signal, wait_cost)
+    lead = _LEAST_LEAD_OF_A_QUEUE if wait_cost > 0 else _LEAST_LEAD
+    sprint = active & wants_sprint(
+        swap_state, gain, on_turn, allowance, balance, stay_cooling, lead, _next_dither(state)
+    )
+    if wait_cost > 0:
+        state[_SPRINTED] = sprint
+    return sprint
+
+
+_decide_once, _decide_on_allowance_once, _note_emergency_once = (
+    kernel()(inspect.unwrap(step)) for step in (decide, decide_on_allowance, note_emergency)
+)
 
 
 class Learner:
@@ -141,32 +180,57 @@ class Learner:
         self._stay_cooling = float(stay_cooling)
         self._wait_cost = float(wait_cost or 0)
         self._state = first_states(seed % 2**63, 1)[0]
+        self._swap_state = np.zeros(SWAP_STATE_SIZE, np.float32)
 
-    def decide(self, signal: float, *, price: float, active: bool, on_turn: bool) -> bool:
-        """Whether to sprint, given this round's gain in the price's unit, or the queue length."""
+    def decide(
+        self,
+        signal: float,
+        *,
+        price: float,
+        active: bool,
+        on_turn: bool,
+        allowance: float = 0.0,
+        balance: float = 0.0,
+    ) -> bool:
+        """Whether to sprint, given this round's gain in the price's unit, or the queue length.
+
+        `price` and `allowance` are the bulletin's, and `balance` is the server's own.
+        """
         lowest = 0 if self._wait_cost else -1e100
         if not lowest <= float(signal) <= 1e100:
-            kind = "queue length" if self._wait_cost else "gain"
-            raise InputError(f"the {kind} is {signal}; give a number from {lowest} to 1e100")
-        if not 0 <= price < math.inf:
-            raise InputError(f"the price is {price}; give a finite number from 0 up")
-        facts = float(signal), bool(active), bool(on_turn), float(price)
-        return bool(_decide_once(self._state, *facts, self._stay_cooling, self._wait_cost))
+            name = "queue length" if self._wait_cost else "gain"
+            raise InputError(f"the {name} is {signal}; give a number from {lowest} to 1e100")
+        for name, value in ("price", price), ("allowance", allowance), ("balance", balance):
+            if not 0 <= value < math.inf:
+                raise InputError(f"the {name} is {value}; give a finite number from 0 up")
+        facts = float(signal), bool(active), bool(on_turn)
+        kind = self._stay_cooling, self._wait_cost
+        if allowance:
+            learned, offer = (self._state, self._swap_state), (float(allowance), float(balance))
+            return bool(_decide_on_allowance_once(*learned, *facts, *offer, *kind))
+        return bool(_decide_once(self._state, *facts, float(price), *kind))
+
+    def note_emergency(self) -> None:
+        """Call it when the round last decided has ended in an emergency."""
+        _note_emergency_once(self._swap_state)
 
     def state(self) -> dict[str, Any]:
         """What has been learned, ready for JSON."""
-        return {"format": 1, "queue": self._wait_cost > 0, "learned": self._state.tolist()}
+        learned = {"learned": self._state.tolist(), "swapping": self._swap_state.tolist()}
+        return {"format": 1, "queue": self._wait_cost > 0} | learned
 
     def restore(self, state: dict[str, Any]) -> Self:
         """Go on from an earlier `state()`."""
         try:
             learned = np.array(state["learned"], dtype=np.float64).reshape(STATE_SIZE)
-            whole = state["format"] == 1 and np.isfinite(learned).all()
+            swapping = np.array(state.get("swapping", [0] * SWAP_STATE_SIZE), np.float32)
+            swapping = swapping.reshape(SWAP_STATE_SIZE)
+            whole = state["format"] == 1 and np.isfinite(np.r_[learned, swapping]).all()
         except (KeyError, TypeError, ValueError):
             whole = False
         if not whole:
             raise InputError("the learner's state is damaged or from a newer wattpace; remove it")
         if state.get("queue") != (self._wait_cost > 0):
             raise InputError("the learner's state is for another kind of signal; remove it")
-        self._state = learned
+        self._state, self._swap_state = learned, swapping
         return self

@@ -8,15 +8,28 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from wattpace.errors import InputError
 from wattpace.rack.checked import Checked, Count, Positive
+from wattpace.rack.priced.allowance import best_allowance
 from wattpace.rack.priced.bulletin import Bulletin
-from wattpace.rack.priced.steering import Search, Tracker, best_fraction, demand_has_jumped
+from wattpace.rack.priced.steering import (
+    Search,
+    Tracker,
+    best_fraction,
+    demand_has_jumped,
+    peaks_are_shared,
+)
 
-# Turns fill about 0.88 of the safe seats. A price picks better sprints, but not if all are alike.
-_LEAST_FILL = 0.83
+# Turns fill about 0.88 of the safe seats. A price picks better sprints, but not if all are alike,
+# so it must fill as many and pay for its search.
+_LEAST_FILL = 0.9
 _ROUNDS_HELD_BACK = 3.0  # what the widening of turns takes from an epoch's sprints, in rounds
 # The rack opens only with an emergency in hand. It starts with some rounds' worth of the tolerance,
 # and makes up for that by earning less than the whole.
-_FIRST_CREDIT_ROUNDS, _MOST_CREDIT_ROUNDS, _EARNED_SHARE = 1200, 2400, 0.75
+_FIRST_CREDIT_ROUNDS, _MOST_CREDIT_ROUNDS, _EARNED_SHARE = 1200, 2400, 0.8
+# An allowance is sized for less risk than is earned. If the credit runs out all the same, the rack
+# is mostly one of turns, which gains little by the risk, so it is earned back slowly.
+_ALLOWANCE_RISK_SHARE, _EARNED_SHARE_ON_TURNS = 0.7, 0.25
+# A price that is overrun twice within the first of these gives way to an allowance for the second.
+_FORGIVEN_ROUNDS, _UNPRICED_ROUNDS = 3600, 7200
 _DRIFT = 0.01  # of the true fraction in an epoch, for the published filter
 
 
@@ -43,9 +56,21 @@ class Terms(Checked):
         return (self.noise_scale or math.inf) / (self.servers * self.rounds_per_epoch)
 
     @property
+    def may_leave_turns(self) -> bool:
+        """Whether some risk is accepted, and there are sprints to share out."""
+        return self.tolerance > 0 and 0 < self.safe_seats < self.servers
+
+    @property
+    def allowance(self) -> float:
+        """Each server's sprints for an open round, where no price steers."""
+        risk = _ALLOWANCE_RISK_SHARE * self.tolerance
+        lost_rounds = self.recovery_rounds + 1  # servers leave a recovery cooling
+        return best_allowance(self.servers, self.n_min, self.n_max, risk, lost_rounds)
+
+    @property
     def suit_a_price(self) -> bool:
-        """Whether a price can do better than turns. If not, every epoch goes by free turns."""
-        if not (self.tolerance and self.noise_scale and 0 < self.safe_seats < self.servers):
+        """Whether the noised count is clear enough for a price to do as well as turns."""
+        if not (self.may_leave_turns and self.noise_scale):
             return False
         return self.target() * self.servers >= _LEAST_FILL * self.safe_seats
 
@@ -65,6 +90,8 @@ class _State:
     steering: Search | Tracker
     credit: float  # emergencies that the tolerance still allows
     filter_variance: float = 1.0
+    overruns: float = 0.0  # of the price, less those forgiven
+    unpriced_rounds: int = 0  # until a price is tried again
 
 
 _STATE = TypeAdapter(_State)
@@ -76,7 +103,7 @@ class Mechanism:
     def __init__(self, terms: Terms) -> None:
         credit = terms.tolerance * _FIRST_CREDIT_ROUNDS
         self._now = _State(1, terms, _turns(terms, 0, 0), Search(terms.first_price), credit)
-        self._now.bulletin = self._priced(self._now.bulletin, None)
+        self._now.bulletin = self._seated(self._offer(self._now.bulletin, None), 0)
 
     @property
     def terms(self) -> Terms:
@@ -97,7 +124,7 @@ class Mechanism:
         """End the epoch, and return the next one's bulletin.
 
         `noised_count` is the clipped count of sprints plus noise of `terms.noise_scale`, and
-        `rounds` are those outside recovery. With no count, the next epoch goes by turns.
+        `rounds` are those outside recovery. With no count, a price gives way to turns.
         """
         now, closing = self._now, self.bulletin
         self._check(noised_count, rounds, emergencies)
@@ -112,6 +139,7 @@ class Mechanism:
 
         first_round = closing.first_round + self.terms.rounds_per_epoch
         self._spend(emergencies)
+        self._judge_the_price()
         if next_terms:
             if next_terms.n_min * closing.seats < 0.95 * self.terms.n_min * next_terms.servers:
                 self._search_again()
@@ -119,8 +147,9 @@ class Mechanism:
                 now.steering = Search(next_terms.first_price)
             now.terms = next_terms
         bulletin = _turns(self.terms, closing.epoch + 1, first_round)
-        if noised_count is not None or not rounds:
-            bulletin = self._priced(bulletin, closing.open_since)
+        if noised_count is not None or not rounds or not self._goes_by_price():
+            bulletin = self._offer(bulletin, closing.open_since)
+        bulletin = self._seated(bulletin, emergencies)
         now.bulletin = replace(
             bulletin, fraction=fraction, filtered_fraction=filtered, rebate=rebate + bulletin.rebate
         )
@@ -176,23 +205,53 @@ class Mechanism:
             steering.observe(error, noise * stretch / safe)
             if demand_has_jumped(error, noise * stretch / safe, emergencies):
                 self._search_again()
+                self._now.overruns += 1
+            elif emergencies and peaks_are_shared(
+                fraction * stretch / safe, noise * stretch / safe
+            ):
+                self._now.overruns += 2
 
     def _spend(self, emergencies: int) -> None:
         now, tolerance = self._now, self.terms.tolerance
         most = max(tolerance * _MOST_CREDIT_ROUNDS, 2.0)
-        earned = _EARNED_SHARE * tolerance * self.terms.rounds_per_epoch
+        slowly = self.bulletin.mode == "turns" and not self._goes_by_price()
+        share = _EARNED_SHARE_ON_TURNS if slowly else _EARNED_SHARE
+        earned = share * tolerance * self.terms.rounds_per_epoch
         now.credit = min(now.credit + earned, most) - emergencies
+
+    def _judge_the_price(self) -> None:
+        """A price moves once an epoch, so it cannot follow demand that swings all at once."""
+        now, rounds = self._now, self.terms.rounds_per_epoch
+        now.unpriced_rounds = max(now.unpriced_rounds - rounds, 0)
+        if now.overruns > 1:
+            now.overruns, now.unpriced_rounds = 0.0, _UNPRICED_ROUNDS
+        now.overruns = max(now.overruns - rounds / _FORGIVEN_ROUNDS, 0.0)
+
+    def _goes_by_price(self) -> bool:
+        return self.terms.suit_a_price and not self._now.unpriced_rounds
 
     def _search_again(self) -> None:
         if isinstance(tracker := self._now.steering, Tracker):
             too_low = self.bulletin.price
             self._now.steering = Search(max(3 * too_low, tracker.scale), too_low)
 
-    def _priced(self, turns: Bulletin, open_since: int | None) -> Bulletin:
-        """Put a price on an epoch of free turns, and open it to all, as far as is safe."""
-        now, terms = self._now, self.terms
-        if now.credit < 1 or not terms.suit_a_price:
+    def _offer(self, turns: Bulletin, open_since: int | None) -> Bulletin:
+        """Improve on an epoch of free turns, as far as is safe."""
+        if self._now.credit < 1 or not self.terms.may_leave_turns:
             return turns
+        if self._goes_by_price():
+            return self._priced(turns, open_since)
+        return replace(turns, allowance=self.terms.allowance)
+
+    def _seated(self, bulletin: Bulletin, emergencies: int) -> Bulletin:
+        """Seats that put too many keepers of turns in one round last until an emergency."""
+        shuffles = self.bulletin.shuffles
+        deal = bulletin.allowance > 0 and (emergencies > 0 or self.bulletin.mode != "allowance")
+        return replace(bulletin, shuffles=shuffles + deal)
+
+    def _priced(self, turns: Bulletin, open_since: int | None) -> Bulletin:
+        """Put a price on the turns, and open the rack to all once the right one is found."""
+        now, terms = self._now, self.terms
         if isinstance(now.steering, Search):
             demand = now.steering.demand(terms.target())
             if not demand.found:

@@ -1,6 +1,7 @@
 """The mechanism and a learner for each server, as the simulator's policy `priced`."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,20 +10,28 @@ from wattpace.rack.game import Game, play_round
 from wattpace.rack.kernels import kernel, new_key
 from wattpace.rack.policy import Metered, Policy, Settlement
 from wattpace.rack.priced import privacy
-from wattpace.rack.priced.bulletin import turn
-from wattpace.rack.priced.learner import LONGEST_WAIT_ROUNDS, STATE_SIZE, decide, first_states
+from wattpace.rack.priced.bulletin import FIRST_BALANCE, balance_after, turn
+from wattpace.rack.priced.learner import (
+    LONGEST_WAIT_ROUNDS,
+    STATE_SIZE,
+    decide,
+    decide_on_allowance,
+    first_states,
+)
 from wattpace.rack.priced.mechanism import Mechanism, Terms
+from wattpace.rack.priced.swapping import SWAP_STATE_SIZE, note_emergency
 from wattpace.rack.scenario import Breaker, Scenario
 from wattpace.rack.workloads import Queue, Trace, Workload
 
 _turn = kernel()(turn)
+_balance_after = kernel()(balance_after)
 _NEVER = 2**62
 
 
 class Priced(Policy):
-    """Server `i` sits at seat `i`, and decides as `Learner(seed=first_seed + i)` would."""
+    """Server `i` decides as `Learner(seed=first_seed + i)` would."""
 
-    bytes_per_server = 8 * STATE_SIZE + 48
+    bytes_per_server = 8 * STATE_SIZE + 4 * SWAP_STATE_SIZE + 64
 
     def __init__(self, scenario: Scenario, rng: np.random.Generator) -> None:
         budget, rounds = scenario.privacy, scenario.rounds_per_epoch
@@ -45,16 +54,23 @@ class Priced(Policy):
         self._rng, self._noise_scale = rng, scale
         self._trips = scenario.emergencies == "trip"
         self._states = first_states(self.first_seed, scenario.servers)
+        self._swap_states = np.zeros((scenario.servers, SWAP_STATE_SIZE), np.float32)
+        self.balances = np.full(scenario.servers, FIRST_BALANCE)
         self._out_of_turn = np.zeros(scenario.servers, np.int32)
         self._stay_cooling = np.array([kind.stay_cooling for kind in scenario.tenants])
         self._wait_costs = np.array([w.cost if isinstance(w, Queue) else 0.0 for w in workloads])
 
     def play(self, game: Game, rounds: int) -> None:
         bulletin = self.mechanism.bulletin
-        open_since = _NEVER if bulletin.open_since is None else bulletin.open_since
-        terms = bulletin.price, bulletin.safe_seats, open_since
-        kinds = self._stay_cooling, self._wait_costs
-        _play(game, rounds, terms, kinds, self._states, self._out_of_turn)
+        kinds, seating = (self._stay_cooling, self._wait_costs), bulletin.seating()
+        if bulletin.allowance:
+            offer = bulletin.allowance, bulletin.safe_seats, seating
+            learned = self._states, self._swap_states
+            _play_allowance(game, rounds, offer, kinds, learned, self.balances, self._out_of_turn)
+        else:
+            open_since = _NEVER if bulletin.open_since is None else bulletin.open_since
+            terms = bulletin.price, bulletin.safe_seats, open_since, seating
+            _play(game, rounds, terms, kinds, self._states, self._out_of_turn)
 
     def draw_noise(self) -> float:
         """The noise on the count of the epoch that is ending."""
@@ -75,9 +91,13 @@ class Priced(Policy):
         )
         charges = closing.charge(following, metered.sprints, self._out_of_turn)
         self._out_of_turn[:] = 0
-        figures = {"price": closing.price, "by_turns": float(closing.open_since is None)}
+        figures = {
+            "price": closing.price,
+            "allowance": closing.allowance,
+            "by_turns": float(closing.by_turns),
+        }
         published = math.nan if following.fraction is None else following.fraction
-        return Settlement(charges, published, figures)
+        return Settlement(charges, published, figures, closing.mode)
 
 
 def _most_worth(workload: Workload) -> float:
@@ -96,15 +116,30 @@ def _limits(breaker: Breaker, servers: int) -> dict[str, float]:
 
 
 @kernel()
+def _mark_turns(
+    on_turn: NDArray[np.bool_],
+    seating: NDArray[np.int64],
+    rack: Any,
+    safe_seats: int,
+    open_since: int,
+) -> None:
+    seats = len(seating)
+    first, width = _turn(rack["round"], rack["since_recovery"], seats, safe_seats, open_since)
+    for server in range(seats):
+        seat = seating[server]
+        on_turn[server] = (first <= seat < first + width) | (seat + seats < first + width)
+
+
+@kernel()
 def _play(
     game: Game,
     rounds: int,
-    terms: tuple[float, int, int],
+    terms: tuple[float, int, int, NDArray[np.int64]],
     kinds: tuple[NDArray[np.float64], NDArray[np.float64]],
     states: NDArray[np.float64],
     out_of_turn: NDArray[np.int32],
 ) -> None:
-    price, safe_seats, open_since = terms
+    price, safe_seats, open_since, seating = terms
     rack, seats = game.rack[0], len(states)
     signal, active, wants, sprinted = game.signal, game.active, game.wants, game.sprinted
     on_turn = np.empty(seats, np.bool_)
@@ -112,16 +147,55 @@ def _play(
         if rack["recovering"]:
             play_round(game)
             continue
-        first, width = _turn(rack["round"], rack["since_recovery"], seats, safe_seats, open_since)
-        for seat in range(seats):
-            on_turn[seat] = (first <= seat < first + width) | (seat + seats < first + width)
+        _mark_turns(on_turn, seating, rack, safe_seats, open_since)
         for index in range(len(game.kinds)):
             stay, cost = kinds[0][index], kinds[1][index]
-            for seat in range(game.kinds[index]["first"], game.kinds[index]["stop"]):
-                seen = np.float64(signal[seat])
-                wants[seat] = decide(
-                    states[seat], seen, active[seat], on_turn[seat], price, stay, cost
+            for i in range(game.kinds[index]["first"], game.kinds[index]["stop"]):
+                seen = np.float64(signal[i])
+                wants[i] = decide(states[i], seen, active[i], on_turn[i], price, stay, cost)
+        play_round(game)
+        for i in range(seats):
+            out_of_turn[i] += sprinted[i] & ~on_turn[i]
+
+
+@kernel()
+def _play_allowance(
+    game: Game,
+    rounds: int,
+    offer: tuple[float, int, NDArray[np.int64]],
+    kinds: tuple[NDArray[np.float64], NDArray[np.float64]],
+    learned: tuple[NDArray[np.float64], NDArray[np.float32]],
+    balances: NDArray[np.float64],
+    out_of_turn: NDArray[np.int32],
+) -> None:
+    allowance, safe_seats, seating = offer
+    states, swap_states = learned
+    rack, seats = game.rack[0], len(states)
+    signal, active, wants, sprinted = game.signal, game.active, game.wants, game.sprinted
+    on_turn = np.empty(seats, np.bool_)
+    for _ in range(rounds):
+        if rack["recovering"]:
+            play_round(game)
+            continue
+        _mark_turns(on_turn, seating, rack, safe_seats, _NEVER)
+        for index in range(len(game.kinds)):
+            stay, cost = kinds[0][index], kinds[1][index]
+            for i in range(game.kinds[index]["first"], game.kinds[index]["stop"]):
+                seen, turn_now, balance = np.float64(signal[i]), on_turn[i], balances[i]
+                wants[i] = decide_on_allowance(
+                    states[i],
+                    swap_states[i],
+                    seen,
+                    active[i],
+                    turn_now,
+                    allowance,
+                    balance,
+                    stay,
+                    cost,
                 )
         play_round(game)
-        for seat in range(seats):
-            out_of_turn[seat] += sprinted[seat] & ~on_turn[seat]
+        for i in range(seats):
+            out_of_turn[i] += sprinted[i] & ~on_turn[i] & (balances[i] < 1)
+            balances[i] = _balance_after(balances[i], allowance, sprinted[i])
+            if rack["recovering"]:
+                note_emergency(swap_states[i])

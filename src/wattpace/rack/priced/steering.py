@@ -9,7 +9,7 @@ import numpy as np
 _AIMED_SHARE_OF_TOLERANCE = 0.5  # the rest is for changes of demand and for bad luck
 _NOISE_PASSED_ON = 0.25  # from an epoch's published fraction to the true one, through the price
 _LEAST_WANDER = 0.002  # of the true fraction about its target, were there no noise
-_ELASTICITY = 0.5  # what the last sprint gains, as a share of what the mean sprint gains
+ELASTICITY = 0.5  # what the last sprint gains, as a share of what the mean sprint gains
 
 _LOG_PRICES = np.linspace(-30, 30, 3001)  # around the guess
 _WIDTHS = np.array([[0.025], [0.07], [0.2], [0.5]])
@@ -26,6 +26,7 @@ _LEAST_NOISE, _USUAL_NOISE = 0.02, 0.08  # as shares of the safe fraction, like 
 _LARGEST_SHORTFALL = 0.24
 _USUAL_ERROR = 0.05
 _ALARM = 4.5
+_FILL_THAT_CAN_TRIP = 0.75
 
 
 def best_fraction(
@@ -44,7 +45,7 @@ def best_fraction(
         z = (safe - fraction) / spread
         overload = math.erfc(z / math.sqrt(2)) / 2
         risk = spread * (math.exp(-z * z / 2) / math.sqrt(2 * math.pi) - z * overload) / band
-        pays = overload / band * lost_rounds * fraction < _ELASTICITY
+        pays = overload / band * lost_rounds * fraction < ELASTICITY
         if pays and risk <= _AIMED_SHARE_OF_TOLERANCE * tolerance:
             low = fraction
         else:
@@ -132,6 +133,11 @@ class Tracker:
 def demand_has_jumped(error: float, noise: float, emergencies: int) -> bool:
     """Whether an epoch was so overloaded that a new search under turns beats tracking."""
     return error / math.hypot(noise, _USUAL_ERROR) + emergencies >= _ALARM
+
+
+def peaks_are_shared(fill: float, noise: float) -> bool:
+    """Whether an epoch with an emergency took too few of the safe seats for that to be chance."""
+    return fill + 3 * noise < _FILL_THAT_CAN_TRIP
 
 
 def _limited(log_change: float) -> float:

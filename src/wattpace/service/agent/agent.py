@@ -132,13 +132,15 @@ class Agent:
         if announcement.seat:
             self._take_seat(seat)
         ends_s = min(ends_s, time.monotonic() + round.length_s)
+        if round.state == "recovery":
+            self._decider.note_recovery(round)
         if round.state != "open" or seat.number is None or ends_s <= time.monotonic():
             self._hold()
         elif round != self._decided:
             self._decided = round
             # The governor is told in every round, in case it has been restarted.
             can_switch = self._hold()
-            if self._wants_sprint(round, seat, ends_s, can_switch):
+            if self._wants_sprint(round, seat, announcement.balance, ends_s, can_switch):
                 self._hold(ends_s)
         if self._saved_epoch != seat.bulletin.epoch:
             self._saved_epoch = seat.bulletin.epoch
@@ -165,13 +167,16 @@ class Agent:
         caps = f"{self._caps.standing_w:g} W, or {self._caps.sprint_w:g} W in a sprint"
         self._say("coordinator", f"this server has a seat, with a cap of {caps}")
 
-    def _wants_sprint(self, round: Round, seat: Seat, ends_s: float, can_switch: bool) -> bool:
+    def _wants_sprint(
+        self, round: Round, seat: Seat, balance: float, ends_s: float, can_switch: bool
+    ) -> bool:
         try:
             signal = self._signal(round.length_s / 4)
             signal = min(signal, self._config.longest_queue or math.inf)
             # Half a sprint would be billed as a whole one.
             in_time = ends_s - time.monotonic() >= round.length_s / 2
-            wants = self._decider.decide(round, seat, signal, able=can_switch and in_time)
+            able = can_switch and in_time
+            wants = self._decider.decide(round, seat, signal, balance=balance, able=able)
         except Exception as error:  # the tenant's own code may raise anything
             self._say(
                 "signal", f"not sprinting, as there is no signal: {str(error) or repr(error)}"

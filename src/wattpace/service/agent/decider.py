@@ -33,7 +33,9 @@ class Decider:
         """What a later decider may start from."""
         return self._learner.state()
 
-    def decide(self, round: Round, seat: Seat, signal: float, *, able: bool = True) -> bool:
+    def decide(
+        self, round: Round, seat: Seat, signal: float, *, balance: float = 0.0, able: bool = True
+    ) -> bool:
         """Whether to sprint in an open round. One that is not `able` to still learns from it."""
         assert seat.number is not None
         rounds = self._fit_cooling(round.length_s)
@@ -46,10 +48,17 @@ class Decider:
             price=seat.bulletin.price,
             active=able and round.calm >= rounds and round.number >= self._cool_from,
             on_turn=seat.bulletin.on_turn(seat.number, round.number, round.calm),
+            allowance=seat.bulletin.allowance,
+            balance=balance,
         )
         if sprint:
             self._cool_from = round.number + 1 + rounds
         return sprint
+
+    def note_recovery(self, round: Round) -> None:
+        """Learn from an emergency, which is announced in its own round or the next."""
+        if self._last_round is not None and round.number - self._last_round in (0, 1):
+            self._learner.note_emergency()
 
     def _fit_cooling(self, round_s: float) -> int:
         rounds = max(math.ceil(self._cooling_s / round_s - 1e-9), 1)
@@ -61,4 +70,7 @@ class Decider:
 
 def warm_up() -> None:
     """Compile the learner now, which would otherwise take the first round."""
-    Learner().decide(0.0, price=0.0, active=False, on_turn=False)
+    learner = Learner()
+    for allowance in 0.0, 0.1:
+        learner.decide(0.0, price=0.0, active=False, on_turn=False, allowance=allowance)
+    learner.note_emergency()

@@ -1,16 +1,18 @@
 """Tell every connected agent of each round, without waiting for any of them."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from fastapi import Response
+from pydantic import TypeAdapter
 from starlette.types import Message, Receive, Scope, Send
 
+from wattpace.service.announcements import Announcement, Seat
 from wattpace.service.coordinator.rack import Published, Rack
 
+_ANNOUNCEMENT = TypeAdapter(Announcement)
 _AGENTS_AT_A_TIME = 250  # between which requests are served
 _HEADERS = [(b"content-type", b"application/x-ndjson"), (b"cache-control", b"no-store")]
 
@@ -19,14 +21,15 @@ _HEADERS = [(b"content-type", b"application/x-ndjson"), (b"cache-control", b"no-
 class _Stream:
     token_digest: str
     server_id: int
-    seat_fields: str
+    nominal_w: float
+    sprint_w: float
     send: Send
     ending: asyncio.Timeout
     epoch: int | None = None
 
 
 class Announcer:
-    """A server has one stream at a time. Lines are in the shape of `Announcement`."""
+    """A server has one stream at a time."""
 
     def __init__(self, rack: Rack, clock: Callable[[], float]) -> None:
         self._rack, self._clock = rack, clock
@@ -40,15 +43,13 @@ class Announcer:
         self, token_digest: str, server_id: int, nominal_w: float, sprint_w: float
     ) -> Response:
         """The response that carries a server's announcements."""
-        fields = f'"nominal_w":{nominal_w},"sprint_w":{sprint_w}'
 
         async def carry(receive: Receive, send: Send) -> None:
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as ending:
-                    await self._hold(
-                        _Stream(token_digest, server_id, fields, send, ending), receive
-                    )
+                    stream = _Stream(token_digest, server_id, nominal_w, sprint_w, send, ending)
+                    await self._hold(stream, receive)
             await send({"type": "http.response.body"})
 
         return _Carried(carry)
@@ -71,7 +72,7 @@ class Announcer:
             self._end(earlier)
         self._streams[stream.server_id] = stream
         try:
-            self._tell(stream, f',"clock_s":{self._clock()}')
+            self._tell(stream, clock_s=self._clock())
             while (await receive())["type"] != "http.disconnect":
                 pass
         finally:
@@ -82,30 +83,29 @@ class Announcer:
         del self._streams[stream.server_id]
         stream.ending.reschedule(0)
 
-    def _tell(self, stream: _Stream, more_fields: str = "") -> None:
+    def _tell(self, stream: _Stream, clock_s: float | None = None) -> None:
         if self._streams.get(stream.server_id) is not stream:
             return
-        published = self._rack.published
+        rack, published = self._rack, self._rack.published
         if published is not self._encoded:
-            self._encoded = published
-            self._round = f'{{"round":{json.dumps(asdict(published.round))}'
-            self._bulletin = json.dumps(asdict(published.bulletin))
-            self._usual = self._message("")
+            self._encoded, self._usual = published, _message(Announcement(published.round))
+        seat, message = None, self._usual
         if stream.epoch != published.bulletin.epoch:
-            stream.epoch = published.bulletin.epoch
-            number = self._rack.roster.seats_by_id.get(stream.server_id, "null")
-            more_fields += (
-                f',"seat":{{"number":{number},{stream.seat_fields},"bulletin":{self._bulletin}}}'
-            )
+            stream.epoch, number = published.bulletin.epoch, rack.seat_of(stream.server_id)
+            seat = Seat(number, stream.nominal_w, stream.sprint_w, published.bulletin)
+        if (balance := rack.balance_of(stream.server_id)) or seat:
+            message = _message(Announcement(published.round, seat, clock_s, balance))
         # Stepped by hand: a send that has to wait is to an agent that has long stopped reading.
-        sending = stream.send(self._message(more_fields) if more_fields else self._usual)
+        sending = stream.send(message)
         for _ in sending.__await__():
             self._end(stream)
             break
 
-    def _message(self, more_fields: str) -> Message:
-        line = f"{self._round}{more_fields}}}\n"
-        return {"type": "http.response.body", "body": line.encode(), "more_body": True}
+
+def _message(announcement: Announcement) -> Message:
+    unset = {name for name, value in vars(announcement).items() if not value}
+    line = _ANNOUNCEMENT.dump_json(announcement, exclude=unset) + b"\n"
+    return {"type": "http.response.body", "body": line, "more_body": True}
 
 
 class _Carried(Response):

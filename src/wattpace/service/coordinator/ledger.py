@@ -10,11 +10,12 @@ from typing import Any
 from wattpace.errors import InputError
 from wattpace.rack.priced.bulletin import Bulletin
 
-FORMAT_VERSION = 1
+ALL_CLEAR = 0.0  # in place of an alarm's seconds: the recovery under way is to end
+_OLDEST_SQLITE = (3, 33)  # for UPDATE ... FROM
 _APPLICATION_ID = int.from_bytes(b"WATT")
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 CREATE TABLE tenants (id INTEGER PRIMARY KEY, name TEXT UNIQUE, balance REAL DEFAULT 0);
 CREATE TABLE servers (
     id INTEGER PRIMARY KEY, tenant INTEGER REFERENCES tenants, name TEXT,
@@ -38,6 +39,9 @@ CREATE TABLE running (key TEXT PRIMARY KEY, value BLOB);
 CREATE TABLE readings (seats BLOB, watts BLOB);
 CREATE TABLE alarms (seconds REAL)
 """
+# What takes a ledger from each format to the next. A new one goes the same way.
+_MIGRATIONS = {1: "ALTER TABLE epochs ADD COLUMN allowance REAL DEFAULT 0"}
+FORMAT_VERSION = max(_MIGRATIONS) + 1
 
 Row = dict[str, Any]
 
@@ -45,6 +49,11 @@ Row = dict[str, Any]
 @contextmanager
 def open_ledger(path: Path, *, create: bool = False) -> Iterator["Ledger"]:
     """The ledger, which several processes may have open. Only its owner may read a new one."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise InputError(
+            f"a ledger needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, and this Python "
+            f"has {sqlite3.sqlite_version}: use a Python that brings its own, as uv's or conda's do"
+        )
     try:
         if not path.exists():
             if not create:
@@ -69,9 +78,12 @@ class Ledger:
             if not self.value("SELECT count(*) FROM sqlite_master"):
                 for statement in _SCHEMA.split(";"):
                     self.sql.execute(statement)
-        if self.value("PRAGMA application_id") != _APPLICATION_ID:
-            raise InputError(f"{path} is another program's database: name another ledger")
-        if (version := self.value("PRAGMA user_version")) != FORMAT_VERSION:
+            if self.value("PRAGMA application_id") != _APPLICATION_ID:
+                raise InputError(f"{path} is another program's database: name another ledger")
+            while (version := self.value("PRAGMA user_version")) in _MIGRATIONS:
+                self.sql.execute(_MIGRATIONS[version])
+                self.sql.execute(f"PRAGMA user_version = {version + 1}")
+        if version != FORMAT_VERSION:
             raise InputError(f"the ledger {path} has format {version}: upgrade wattpace")
         self.sql.execute("PRAGMA journal_mode = WAL")
         self._seen_version = -1
@@ -122,17 +134,16 @@ class Ledger:
         self.sql.execute("DELETE FROM readings")
 
     def raise_alarm(self, seconds: float) -> None:
-        """Ask the coordinator for an emergency whose recovery lasts so long."""
+        """Ask the coordinator for an emergency whose recovery lasts so long, or for `ALL_CLEAR`."""
         with self.transaction():
             self.sql.execute("INSERT INTO alarms VALUES (?)", (seconds,))
 
-    def alarm_s(self) -> float | None:
-        """The longest recovery that has been asked for and not begun."""
-        seconds: float | None = self.value("SELECT max(seconds) FROM alarms")
-        return seconds
+    def alarms_s(self) -> list[float]:
+        """What has been asked for and not yet done, oldest first."""
+        return [row[0] for row in self.sql.execute("SELECT seconds FROM alarms ORDER BY rowid")]
 
     def forget_alarms(self) -> None:
-        """Call it in the transaction that begins their recovery."""
+        """Call it in the transaction that acts on them."""
         self.sql.execute("DELETE FROM alarms")
 
     def add_epoch(self, epoch: Mapping[str, object]) -> None:
@@ -144,11 +155,12 @@ class Ledger:
         self, closing: Bulletin, following: Bulletin, charges: Iterable[Sequence[float]]
     ) -> None:
         """Store an epoch's prices, and each tenant's row of `charges` from its id on."""
-        epoch, by_turns = closing.epoch, closing.open_since is None
+        epoch = closing.epoch
+        terms = closing.price, closing.fine, closing.allowance, closing.by_turns
         self.sql.execute(
-            "UPDATE epochs SET (price, fine, by_turns, rebate, fraction) = (?, ?, ?, ?, ?)"
-            " WHERE epoch = ?",
-            (closing.price, closing.fine, by_turns, following.rebate, following.fraction, epoch),
+            "UPDATE epochs SET (price, fine, allowance, by_turns, rebate, fraction)"
+            " = (?, ?, ?, ?, ?, ?) WHERE epoch = ?",
+            (*terms, following.rebate, following.fraction, epoch),
         )
         self.sql.executemany(f"INSERT INTO charges VALUES ({epoch:d}, ?, ?, ?, ?, ?)", charges)
         self.sql.execute(

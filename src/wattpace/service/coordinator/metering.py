@@ -39,9 +39,9 @@ class RoundMeter:
         """The seats whose mean reading is over their limit by more than the margin."""
         return np.asarray(self._sum_w > self._count * limits_w * (1 + margin))
 
-    def total_w(self, on_turn: Flags) -> float:
+    def total_w(self, may_sprint: Flags) -> float:
         """The latest total, in which an unread server draws all that it is allowed to."""
-        unseen_sprint = self.missing() & on_turn
+        unseen_sprint = self.missing() & may_sprint
         return float(np.where(unseen_sprint, self._roster.sprint_w, self._latest_w).sum())
 
 

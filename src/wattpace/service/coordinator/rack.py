@@ -9,16 +9,18 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from wattpace.rack.priced import privacy
-from wattpace.rack.priced.bulletin import Bulletin
+from wattpace.rack.priced.bulletin import FIRST_BALANCE, Bulletin, balance_after
 from wattpace.rack.priced.mechanism import Mechanism, Terms
 from wattpace.service.announcements import Round
 from wattpace.service.coordinator.budget import Budget, add_noise
 from wattpace.service.coordinator.config import RackConfig
-from wattpace.service.coordinator.ledger import Ledger
+from wattpace.service.coordinator.ledger import ALL_CLEAR, Ledger
 from wattpace.service.coordinator.members import Roster, check_rating
 from wattpace.service.coordinator.metering import Flags, RoundMeter, Tally
 
-_MOST_PLAUSIBLE_W = 1e6
+# Times a server's sprint power. A tenant may well overdraw, but no supply has this much to spare,
+# and meters send such figures as 65,535 W when they fail.
+_MOST_PLAUSIBLE = 5.0
 
 
 @dataclass
@@ -33,7 +35,7 @@ class _Epoch:
 
 @dataclass
 class _Running:
-    """With the roster, the tally and the readings, all that a restart needs."""
+    """With the roster, the tally, the balances and the readings, all that a restart needs."""
 
     epoch: _Epoch
     mechanism: dict[str, Any]
@@ -82,13 +84,18 @@ class Rack:
         self._config, self._ledger, self._noise = config, ledger, noise
         self.observed = Observed()
         self.roster = Roster(ledger, np.frombuffer(ledger.recall("seats") or b"", np.int64))
+        self._balances = np.full(len(self.roster), FIRST_BALANCE)
+        if balances := ledger.recall("balances"):
+            self._balances = np.frombuffer(balances)
         if stored := ledger.recall("state"):
             self._now = _RUNNING.validate_json(stored)
             self._mechanism = Mechanism.from_state(self._now.mechanism)
+            self._seating = self._mechanism.bulletin.seating()
         else:
             with ledger.transaction():
                 epoch, terms = self._plan_epoch(Budget(), round(now_s * 1000))
                 self._mechanism, self._now = Mechanism(terms), _Running(epoch, {})
+                self._seating = self._mechanism.bulletin.seating()
                 self._tally = Tally.of(len(self.roster))
                 self._begin_round(now_s)
                 self._store()
@@ -103,6 +110,18 @@ class Rack:
         """How many there have ever been."""
         return self._now.emergencies
 
+    def seat_of(self, server_id: int) -> int | None:
+        """A server's seat in this epoch's turns, or None if it joins with the next epoch."""
+        index = self.roster.seats_by_id.get(server_id)
+        return None if index is None else int(self._seating[index])
+
+    def balance_of(self, server_id: int) -> float:
+        """The sprints that a server may take out of turn. Only its own tenant may be told."""
+        index = self.roster.seats_by_id.get(server_id)
+        if index is None or not self.published.bulletin.allowance:
+            return 0.0
+        return float(self._balances[index])
+
     def record(self, watts: Mapping[str, float | None], taken_s: float) -> int:
         """Take readings by server name, and return how many count in the round under way."""
         if not self._now.settled_s <= taken_s < self.published.round.ends_s:
@@ -110,17 +129,18 @@ class Rack:
         known = self.roster.seats
         seats = np.fromiter((known.get(name, -1) for name in watts), np.int32, len(watts))
         values = np.array(list(watts.values()), float)
-        usable = (seats >= 0) & (values > 0) & (values < _MOST_PLAUSIBLE_W)
+        usable = (seats >= 0) & (values > 0)
+        usable[usable] = values[usable] <= _MOST_PLAUSIBLE * self.roster.sprint_w[seats[usable]]
         if usable.any():
             self._ledger.add_readings(seats[usable].tobytes(), values[usable].tobytes())
             self._meter.add(seats[usable], values[usable])
         return int(usable.sum())
 
     def is_due(self, now_s: float) -> bool:
-        """Whether the round has ended or an emergency has come."""
+        """Whether the round has ended or an emergency has come or been called off."""
         overloaded = self._overloads(self._meter.peak_w) and self._round().state != "recovery"
         ended = now_s >= self.published.round.ends_s
-        return ended or overloaded or self._ledger.alarm_s() is not None
+        return ended or overloaded or bool(self._ledger.alarms_s())
 
     def advance(self, now_s: float) -> None:
         """Do all that is due, in one transaction, and only then publish it."""
@@ -128,11 +148,14 @@ class Rack:
             return
         before = self.published
         with self._ledger.transaction():
+            for alarm_s in self._ledger.alarms_s():
+                if alarm_s == ALL_CLEAR:
+                    self._now.recovery_ends_ms = min(self._now.recovery_ends_ms, self._ends_ms())
+                else:
+                    self._declare_emergency(max(self._ends_ms(), round(now_s * 1000)), alarm_s)
+            self._ledger.forget_alarms()
             if self._overloads(self._meter.peak_w):
                 self._declare_emergency(self._ends_ms(), self._config.recovery)
-            if (alarm_s := self._ledger.alarm_s()) is not None:
-                self._declare_emergency(max(self._ends_ms(), round(now_s * 1000)), alarm_s)
-                self._ledger.forget_alarms()
             if now_s >= before.round.ends_s:
                 self._end_round()
                 self._next_round(now_s)
@@ -145,6 +168,7 @@ class Rack:
         self._now.mechanism = self._mechanism.state()
         self._ledger.keep("state", _RUNNING.dump_json(self._now))
         self._ledger.keep("tally", self._tally.rounds.tobytes())
+        self._ledger.keep("balances", self._balances.tobytes())
 
     def _privacy(self) -> dict[str, Any]:
         report = self._now.budget.report(self._ledger, self._config, self._now.epoch.started_ms)
@@ -178,20 +202,25 @@ class Rack:
         ends_ms = from_ms + round(recovery_s * 1000)
         now.recovery_ends_ms = max(now.recovery_ends_ms, ends_ms)
 
-    def _on_turn(self) -> Flags:
-        seats: Any = np.arange(len(self.roster))  # `on_turn` is arithmetic, and takes arrays
-        on_turn = self._mechanism.bulletin.on_turn(seats, self._round().number, self._now.calm)
-        return np.asarray(on_turn & (self._now.began_as == "open"))
+    def _may_sprint(self) -> Flags:
+        seats: Any = self._seating[: len(self.roster)]  # an empty rack's bulletin has one seat
+        facts: Any = self._round().number, self._now.calm, self._balances
+        may = self._mechanism.bulletin.may_sprint(seats, *facts)
+        return np.asarray(may & (self._now.began_as == "open"))
 
     def _end_round(self) -> None:
-        now, meter, on_turn = self._now, self._meter, self._on_turn()
+        now, meter, may_sprint = self._now, self._meter, self._may_sprint()
         sprinted, missing = meter.above(self.roster.nominal_w, self._config.margin), meter.missing()
         # A turn covers the agreed sprint power, and no more is held in reserve for it.
-        allowed = on_turn & ~meter.above(self.roster.sprint_w, self._config.margin)
+        allowed = may_sprint & ~meter.above(self.roster.sprint_w, self._config.margin)
         self._tally.add(sprinted, missing, allowed, now.began_as == "open")
+        if now.began_as == "open" and (allowance := self._mechanism.bulletin.allowance):
+            # Otherwise a server whose meter had failed could sprint without end.
+            spent = sprinted | (missing & allowed)
+            self._balances = balance_after(self._balances, allowance, spent)
         now.epoch.open_rounds += now.began_as == "open" and len(self.roster) > 0
         now.blind = bool(2 * missing.sum() > len(missing))
-        total_w = None if now.blind else meter.total_w(on_turn)
+        total_w = None if now.blind else meter.total_w(may_sprint)
         if total_w and self._overloads(total_w):
             self._declare_emergency(self._ends_ms(), self._config.recovery)
         unmetered = list(compress(self.roster.seats, missing.tolist()))
@@ -243,7 +272,7 @@ class Rack:
             noised, epoch.open_rounds, epoch.emergencies, next_terms
         )
         self._ledger.settle(closing, following, self._tally.charges(roster, closing, following))
-        self._tally = Tally.of(len(self.roster))
+        self._tally, self._seating = Tally.of(len(self.roster)), following.seating()
 
     def _release(self, count: int | None, scale: float | None, ended_ms: int) -> int | None:
         if count is None or scale is None:
@@ -258,6 +287,8 @@ class Rack:
     def _plan_epoch(self, budget: Budget, starts_ms: int) -> tuple[_Epoch, Terms]:
         config, ids = self._config, Roster.current_ids(self._ledger)
         if not np.array_equal(ids, self.roster.ids):
+            kept = dict(zip(self.roster.ids.tolist(), self._balances, strict=True))
+            self._balances = np.array([kept.get(id, FIRST_BALANCE) for id in ids.tolist()], float)
             self.roster = Roster(self._ledger, ids)
             self._ledger.keep("seats", ids.tobytes())
         moved = privacy.sensitivity(config.rounds_per_epoch, self.roster.most_servers_per_tenant)

@@ -12,6 +12,7 @@ from wattpace.errors import InputError
 from wattpace.service.announcements import STREAM_PATH
 from wattpace.service.coordinator import accounts, status
 from wattpace.service.coordinator.config import Duration
+from wattpace.service.coordinator.ledger import ALL_CLEAR
 from wattpace.service.coordinator.service import Coordinator
 from wattpace.transport.app import caller, new_app, read_body, token_digest
 
@@ -94,6 +95,12 @@ def _add_provider_routes(app: FastAPI, coordinator: Coordinator) -> None:
         alarm = await read_body(request, _Alarm) if await request.body() else _Alarm()
         coordinator.raise_alarm(recovery_s := alarm.recovery or coordinator.config.recovery)
         return JSONResponse({"recovery_s": recovery_s})
+
+    @app.delete("/v1/emergency")
+    async def all_clear(request: Request) -> Response:
+        caller(request, "provider")
+        coordinator.raise_alarm(ALL_CLEAR)
+        return JSONResponse({"recovery_s": 0})
 
     @app.get("/")
     async def page(request: Request) -> Response:

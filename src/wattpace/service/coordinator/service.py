@@ -49,7 +49,7 @@ class Coordinator:
         return used
 
     def raise_alarm(self, recovery_s: float) -> None:
-        """Begin an emergency."""
+        """Begin an emergency, or end one with `ALL_CLEAR`."""
         self.ledger.raise_alarm(recovery_s)
         self._wake.set()
 

@@ -41,6 +41,7 @@ def _figures(coordinator: Coordinator) -> list[_Figure]:
         _Figure("unmetered_servers", "Unmetered in the last round", len(seen.unmetered)),
         _Figure("emergencies_total", "Emergencies", rack.emergencies),
         _Figure("price", "Price of a sprint", bulletin.price),
+        _Figure("allowance", "Allowance, sprints a round", bulletin.allowance),
         _Figure("published_fraction", "Noised fraction, last epoch", bulletin.fraction),
         _Figure("window_epsilon", "Epsilon spent in the window", privacy["window_spent"]),
         _Figure("total_epsilon", "Epsilon spent in all", privacy["total_spent"]),
