@@ -14,6 +14,8 @@ from wattpace.errors import InputError
 from wattpace.sources.figures import Figure, unit_in
 from wattpace.sources.lines import figures_in_lines
 
+_LONGEST_NUMBER = 100  # characters, with its unit
+_MOST_SERIES = 10_000
 _PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # Where smart plugs keep their watts, with no unit: Shelly's, and then Tasmota's.
 _PLUG_WATTS = re.compile(
@@ -67,7 +69,7 @@ def _figure(document: Any, path: str, value: object) -> Figure:
     unit = _unit_beside(document, path) or ("W" if _PLUG_WATTS.search(path) else unit_in(path))
     if isinstance(value, int | float) and not isinstance(value, bool):
         return Figure(path, value, unit)
-    if isinstance(value, str):
+    if isinstance(value, str) and len(value) <= _LONGEST_NUMBER:
         match list(figures_in_lines(value)):
             case [Figure("", number, own_unit)]:
                 return Figure(path, number, own_unit or unit)
@@ -116,6 +118,8 @@ def series_matching(text: str, selector: str) -> list[Figure]:
         return []
     # Parsing is slow, and a page can hold a hundred thousand series.
     lines = re.findall(rf"^[ \t]*{re.escape(wanted.name)}[{{ \t].*", text, re.MULTILINE)
+    if len(lines) > _MOST_SERIES:
+        raise InputError(f"it has over {_MOST_SERIES:,} series of {wanted.name}: ask for fewer")
     try:
         samples = _samples("\n".join(line.strip() for line in lines))
     except ValueError:

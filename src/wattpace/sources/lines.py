@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from wattpace.errors import InputError
 from wattpace.sources.figures import WATTS, Figure, unit_in
 
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
@@ -16,8 +17,14 @@ _IN_A_LINE = re.compile(
     r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # a time of day, which is passed over
     rf"|(?<![\w.,+−'\u2019/<>-])(?P<number>(?>{_NUMBER}))\.?(?=[ \t\xa0]{{0,20}}(?P<unit>{_UNIT})|)"
 )
+# Digits on either side of a mark that we do not know may be one number, or two.
+_HEAD = r"(?<![\w.,/-])(?<!\d:)"
+_HEAD_AND_MARK = re.compile(rf"(?:{_HEAD}\d[\d.,]*[^\w\s:=|;()\[\]<>\"-]\s?|\^)\Z")
+_HEAD_AND_SPACE = re.compile(rf"{_HEAD}\d{{1,3}}(?:[.,]\d+)?\s+\Z")
+_GROUP = re.compile(r"\d{3}(?!\d)")
+_TAIL = re.compile(r"[^\w|(/;]{1,2}\d{3}(?!\d)")
 _ABSENT = re.compile(r"\[?(?:na|n/a|no reading|disabled|unavailable|unknown|null)\]?", re.I)
-_ABOUT_POWER = re.compile(r"power|pwr", re.I)
+_ABOUT_POWER = re.compile(r"(?:power|pwr)(?!.*(?:stat|redund|fail|fault|good|button))", re.I)
 _NO_NUMBER = "n/a"
 _LONGEST_LINE = 2000
 
@@ -25,9 +32,10 @@ _LONGEST_LINE = 2000
 def figures_in_lines(text: str) -> Iterator[Figure]:
     """Each figure that has a name before it, is marked as watts, or ends its line."""
     for line in _COLOUR.sub("", text).splitlines():
-        if len(line) <= _LONGEST_LINE:
-            found = list(_in_row(line)) if "|" in line else []
-            yield from found or _in_sentence(line.strip())
+        if len(line) > _LONGEST_LINE:
+            raise InputError(f"it has a line of over {_LONGEST_LINE:,} characters: cut it down")
+        found = list(_in_row(line)) if "|" in line else []
+        yield from found or _in_sentence(line.strip())
 
 
 def _in_row(line: str) -> Iterator[Figure]:
@@ -69,8 +77,19 @@ def _in_sentence(line: str) -> Iterator[Figure]:
         if is_named or is_watts or not line[end:].strip("\"' "):
             if " " in number and before.strip() and not is_named:
                 number = number.replace(" ", " or ")  # "Outlet 3 231 W"
+            elif head := _head_of(number, line[: match.start()][-40:]):
+                number = f"{head.strip()} or {number}"
+            elif tail := _TAIL.match(line, match.end("number")):
+                number = f"{number} or {number}{tail[0]}"
             yield Figure(_tidy(before), number, unit or unit_in(before))
             start = end
+
+
+def _head_of(number: str, before: str) -> str:
+    head = _HEAD_AND_MARK.search(before) or (
+        _GROUP.match(number) and _HEAD_AND_SPACE.search(before)
+    )
+    return head[0] if head else ""
 
 
 def _absent(name: str, unit: str) -> Figure:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from wattpace.errors import InputError
 from wattpace.sources import documents
@@ -61,8 +62,8 @@ class Pick:
         elif documents.is_prometheus(text):
             figures = documents.series_matching(text, self.name)
         else:
-            pattern = ".*".join(map(re.escape, " ".join(self.name.split()).split("*")))
-            figures = [one for one in _every(text) if re.fullmatch(pattern, one.name, re.I)]
+            pattern = re.sub(r"[\[?]", r"[\g<0>]", " ".join(self.name.lower().split()))
+            figures = [one for one in _every(text) if fnmatchcase(one.name.lower(), pattern)]
             figures = figures or documents.series_matching(text, self.name)
         if not figures:
             choices = _listed(_every(text)) if len(text) <= _MOST_SEARCHED else ""
