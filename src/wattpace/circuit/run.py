@@ -86,5 +86,5 @@ def run_cluster(cluster: ClusterOptions, options: DaemonOptions) -> dict[str, An
         waiter = job or stop
         assert waiter
         steps = daemon.keeping(governor, cap.as_counted(governor.steps(nodes, waiter.wait_until)))
-        daemon.session.follow(steps, nodes, job, lambda: nodes.watts)
+        daemon.session.follow(steps, nodes, job, lambda: {"nodes": nodes.watts})
         return daemon.session.finish(command, job.wait() if job else 0, nodes=cluster.urls)

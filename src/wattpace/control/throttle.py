@@ -67,6 +67,8 @@ class Throttle:
         self._uncounted, self._second, self._interval = _Sums(), _Sums(), _Sums()
         self._seconds: deque[tuple[float, float]] = deque(maxlen=_SECONDS_REMEMBERED)
         self._counted_w = first.counted_w or 0.0
+        self.last_tick: tuple[float, bool] | None = None
+        """Its watts with no meter's lag, and whether the job wanted more than it was allowed."""
 
     @property
     def base_w(self) -> float:
@@ -102,7 +104,7 @@ class Throttle:
         # takes the counter's own joules, so that no error in the fit can last.
         watts = self._model.at(load, deviations)
         measured_w = watts + unexpected_j / duration_s
-        self._is_blind = glance.is_blind
+        self._is_blind, self.last_tick = glance.is_blind, (measured_w, was_binding and load > 0)
         self._interval.add(duration_s, load, math.nan if glance.is_blind else measured_w)
         if math.isinf(self._cap_w):
             return

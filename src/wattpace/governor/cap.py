@@ -38,6 +38,10 @@ class Cap:
         """A cap that only requests change."""
         return cls(Schedule.constant(cap_w))
 
+    def follow(self, schedule: Schedule) -> None:
+        """Take another schedule. Requests stand unless it changes the period under way."""
+        self._schedule = schedule
+
     def caps(self) -> Caps:
         """As they stand."""
         with self._lock:

@@ -134,6 +134,10 @@ class Governor:
             "knobs": self.knobs,
         }
 
+    def hold_safe(self) -> None:
+        """Stop steering, at a level that is safe at full load."""
+        self.controls.hold_safe()
+
     def safe_setting(self) -> Setting:
         """With no throttle, what readings show to be safe even if the job should turn busy."""
         shown = self.tuner.safe_setting()

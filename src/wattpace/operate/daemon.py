@@ -47,7 +47,7 @@ class Daemon:
     """A session that has a name of its own and a socket, and keeps its cap and lessons on disk.
 
     `subject` says what is governed. What was kept of anything else is not taken up, and with None
-    nothing is kept.
+    nothing is kept. A `cap` that something else sets takes the place of the schedule and socket.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Daemon:
         options: DaemonOptions,
         stack: ExitStack,
         results: RunFolder | None = None,
+        cap: Cap | None = None,
     ) -> None:
         self._options, self._subject, self.notify = options, subject, Log()
         self._folder = stack.enter_context(closing(StateFolder.open(options.state_dir, DAEMONS)))
@@ -66,7 +67,7 @@ class Daemon:
                 f"a daemon or cluster named {options.name!r} is running: give another --name"
             )
         stack.callback(os.close, lock)
-        self.cap, self.takes_up = Cap(options.schedule), False
+        self.cap, self.takes_up = cap or Cap(options.schedule), False
         self._learned: Mapping[str, Any] = {}
         self._take_up()
         self._saved_caps, self._saved_s = self.cap.caps(), 0.0
@@ -80,6 +81,8 @@ class Daemon:
             folder=results,
             stack=stack,
         )
+        if cap:
+            return
         self._folder.remove(own_socket.name)  # a killed predecessor's
         self.session.listen(options.control or own_socket)
         if options.control:

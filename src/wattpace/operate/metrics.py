@@ -1,12 +1,12 @@
-"""A governor's Prometheus metrics. Every label comes from a set that is fixed at its start."""
+"""A governor's Prometheus metrics. Every label comes from a fixed set, or is an operator's name."""
 
 import asyncio
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from fastapi import Response
+from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -20,17 +20,32 @@ from wattpace.transport.tokens import digest
 from wattpace.tuner import Status
 
 _Values = Mapping[str, float | None]
+_OF_A_CIRCUIT = (
+    ("node", "lease_w", "lease_watts", "The most that each node may hold"),
+    ("node", "fallback_w", "fallback_watts", "What each node holds with no head"),
+    ("node", "is_held", "held", "1 for a node that would use more than its lease"),
+    ("limit", "watts", "power_watts", "Each limit's meter, or else its nodes' total"),
+    ("limit", "cap_w", "cap_watts", "Each limit's cap"),
+    ("limit", "leased_w", "leased_watts", "The leases under each limit"),
+)
 
 
 class MetricsServer(Collector):
-    """A watcher that serves the latest snapshot at /metrics."""
+    """A watcher that serves the latest snapshot at /metrics. `add_routes` may add a page."""
 
     def __init__(
-        self, address: str, token_file: Path, certificate: Path | None, key: Path | None
+        self,
+        address: str,
+        token_file: Path,
+        certificate: Path | None,
+        key: Path | None,
+        add_routes: Callable[[FastAPI], None] | None = None,
     ) -> None:
         self._listener = Listener(address, certificate, key)
         callers = {digest(read_or_make_token(token_file)): Caller("prometheus", "viewer")}
         app = new_app(callers.get, most_body_bytes=0)
+        if add_routes:
+            add_routes(app)
 
         @app.get("/metrics")
         async def metrics() -> Response:
@@ -79,7 +94,10 @@ class MetricsServer(Collector):
         yield _family("setting", "Each knob's value", "knob", now.setting)
         yield _family("status", "1 for the status that applies", "status", statuses)
         yield _family("node_power_watts", "Each node's reading", "node", now.nodes)
-        yield _family("node_up", "0 for a node that counts at its worst case", "node", answering)
+        yield _family("node_up", "0 for a node that gives no reading", "node", answering)
+        for label, key, name, meaning in _OF_A_CIRCUIT if now.circuit else ():
+            values = {part: figures[key] for part, figures in now.circuit[f"{label}s"].items()}
+            yield _family(f"{label}_{name}", meaning, label, values)
 
     async def _until_closed(self) -> None:
         while not self._is_closed:

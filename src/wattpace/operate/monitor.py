@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from wattpace.errors import InputError
 from wattpace.files.state import StateFolder
 from wattpace.governor.live import Progress
 from wattpace.governor.loop import Step
 from wattpace.machine.processes import Process
-from wattpace.machine.sensors.base import Sensor
 from wattpace.operate.record import Record
 
 WAITING = "waiting"
@@ -44,6 +44,8 @@ class Snapshot:
     """On the monotonic clock, which all processes share."""
     duty: float | None = None
     """The share of its time that the throttle let the job run."""
+    circuit: Mapping[str, Any] = field(default_factory=dict)
+    """A head's `limits` and `nodes`, each by name."""
 
     @classmethod
     def of(
@@ -51,16 +53,15 @@ class Snapshot:
         step: Step,
         cap_w: float,
         record: Record,
-        sensor: Sensor,
+        estimated: bool,
         progress: Progress,
-        nodes: Mapping[str, float | None],
     ) -> "Snapshot":
         """The interval that `record` has just been given."""
         return cls(
             step.status.value,
             cap_w if math.isfinite(cap_w) else None,
             step.reading.watts,
-            sensor.estimated,
+            estimated,
             record.last_setting,
             step.reading.work_per_s,
             progress.source,
@@ -68,7 +69,6 @@ class Snapshot:
             record.duration_s,
             record.over_cap_s,
             record.energy_j,
-            nodes,
             duty=step.reading.duty,
         )
 

@@ -106,24 +106,29 @@ class RunFolder:
         """Make the folder, and write the record's rows to its `seconds.csv`."""
         header = ["second", "duration_s", *record.knobs, *_MEASURED, "status", "watts_are", "duty"]
         label = "estimated" if estimated else "measured"
+        with self.table("seconds", header) as add_row:
+            record.add_row = lambda row, duty: add_row([*row, label, duty])
+            yield
+
+    @contextmanager
+    def table(self, name: str, header: Sequence[str]) -> Iterator[Callable[..., None]]:
+        """Make the folder, and yield `add_row` for `name.csv`."""
         stack = ExitStack()
         try:
             with files_as(self._writer):
-                table = ResultsFolder.create(self.path).table("seconds", header)
-                add_row = stack.enter_context(table)
+                add_row = stack.enter_context(ResultsFolder.create(self.path).table(name, header))
                 (self.path / "summary.json").unlink(missing_ok=True)  # an earlier run's
         except OSError as error:
             raise InputError(
                 f"cannot write in {self.path}: {error.strerror}. Name another folder with --out"
             ) from error
 
-        def add_row_or_note(row: Iterable[object], duty: float | None) -> None:
+        def add_row_or_note(row: Iterable[object]) -> None:
             with self._noting_failure():
-                add_row([*row, label, duty])
+                add_row(row)
 
-        record.add_row = add_row_or_note
         try:
-            yield
+            yield add_row_or_note
         finally:
             with self._noting_failure():
                 stack.close()

@@ -4,22 +4,40 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from wattpace.governor.cap import Cap
 from wattpace.governor.cap_control import CapControl
-from wattpace.governor.governor import Governor
+from wattpace.governor.governor import Tuning
 from wattpace.governor.live import Progress
 from wattpace.governor.loop import Step
 from wattpace.job.process import Job
 from wattpace.job.user import User
 from wattpace.machine.progress.meter import describe_source
+from wattpace.machine.sensors.base import Sensor
 from wattpace.notes import Log, Notes
 from wattpace.operate.monitor import WAITING, Monitor, Snapshot, Watcher
 from wattpace.operate.record import Record, RunFolder
 from wattpace.tuner import DEFAULT_POLICY
+
+
+class Governing(Protocol):
+    """What a session needs of a `Governor`, or of a circuit's head."""
+
+    tuning: Tuning
+    idle_w: float
+
+    @property
+    def sensor(self) -> Sensor: ...
+    @property
+    def knobs(self) -> dict[str, list[float]]: ...
+    @property
+    def window_s(self) -> float: ...
+    def describe(self) -> dict[str, object]: ...
+    def hold_safe(self) -> None: ...
 
 
 class Session:
@@ -47,7 +65,7 @@ class Session:
         """Let other processes change the cap through a socket."""
         self._control = self._stack.enter_context(closing(CapControl(path, self.cap, owner)))
 
-    def begin(self, governor: Governor) -> None:
+    def begin(self, governor: Governing) -> None:
         """Start a new record. A results folder that cannot be written comes out here."""
         self._governor = governor
         self._record = Record(list(governor.knobs), governor.window_s, governor.idle_w)
@@ -61,12 +79,12 @@ class Session:
         steps: Iterable[Step],
         progress: Progress,
         job: Job | None = None,
-        nodes: Callable[[], Mapping[str, float | None]] = dict,
+        more: Callable[[], Mapping[str, Any]] = dict,
     ) -> bool:
         """Record and show each step, and tell whether governing lasted to the end.
 
         If it fails, a safe level is held: to the end of `job`, or else by the guard, and this
-        process exits.
+        process exits. `more` gives further fields of each `Snapshot`.
         """
         governor, record = self._governor, self._record
         try:
@@ -74,16 +92,15 @@ class Session:
                 record.add(step)
                 # The views give the cap that holds from now on.
                 cap_w = self.cap.now_w()
-                self._monitor.show(
-                    Snapshot.of(step, cap_w, record, governor.sensor, progress, nodes())
-                )
+                snapshot = Snapshot.of(step, cap_w, record, governor.sensor.estimated, progress)
+                self._monitor.show(replace(snapshot, **more()))
         except Exception:
             self.notify(f"governing stopped, and a safe level is held:\n{traceback.format_exc()}")
             if self._control:
                 self._control.close()  # it would accept caps that nothing heeds
             if job is None:
                 os._exit(1)  # unwinding would restore the knobs
-            governor.controls.hold_safe()
+            governor.hold_safe()
             return False
         finally:
             self._facts |= {"progress": describe_source(progress.source), **governor.describe()}

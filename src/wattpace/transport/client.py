@@ -1,6 +1,7 @@
 """The caller's side: JSON over HTTP with a token, and never the token in the clear."""
 
 import json
+import ssl
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,19 +23,30 @@ class ServiceError(WattpaceError):
         self.status = status
 
 
+def service_address(url: str, example: str = _EXAMPLE) -> httpx2.URL:
+    """An address to which a token may be sent."""
+    address = parse_url(url, "the service's address", example)
+    if address.userinfo:
+        raise InputError(f"the service's address holds a login: give one such as {example}")
+    if not is_private(address):
+        raise InputError(f"the address is {url!r}, which would expose the token: use https://")
+    return address
+
+
 class Client:
     """Keeps its connection between calls. `ca_file` is trusted in place of the system's."""
 
     def __init__(
-        self, url: str, token: str, *, ca_file: Path | None = None, timeout_s: float = 5.0
+        self,
+        url: str,
+        token: str,
+        *,
+        ca_file: Path | None = None,
+        timeout_s: float = 5.0,
+        also_trust: ssl.SSLContext | None = None,
     ) -> None:
         self.url = url.rstrip("/")
-        address = parse_url(url, "the service's address", _EXAMPLE)
-        if address.userinfo:
-            raise InputError(f"the service's address holds a login: give one such as {_EXAMPLE}")
-        if not is_private(address):
-            raise InputError(f"the address is {url!r}, which would expose the token: use https://")
-        self._http = connect(address, ca_file, timeout_s)
+        self._http = connect(service_address(url), ca_file, timeout_s, also=also_trust)
         self._http.base_url = self.url
         self._http.headers["Authorization"] = f"Bearer {token}"
 

@@ -44,7 +44,12 @@ def is_untrusted(error: Exception) -> bool:
 
 
 def connect(
-    url: httpx2.URL, ca_file: Path | None, timeout_s: float, *, may_pin: bool = False
+    url: httpx2.URL,
+    ca_file: Path | None,
+    timeout_s: float,
+    *,
+    may_pin: bool = False,
+    also: ssl.SSLContext | None = None,
 ) -> httpx2.Client:
     """A client that verifies TLS, follows no redirect and uses no proxy.
 
@@ -52,6 +57,7 @@ def connect(
         ca_file: Certificates to trust in place of the system's.
         may_pin: Also accept a server whose own certificate is in `ca_file`, whatever names and
             dates it bears. Devices leave the factory with one that fits no address.
+        also: One more way of trusting the server.
     """
     # Loading the system's certificates is slow, and plain HTTP has no use for them.
     uses_tls = url.scheme == "https"
@@ -63,7 +69,11 @@ def connect(
             trusts.append(_pinned(ca_file))
     except (OSError, ValueError) as error:
         raise InputError(f"{ca_file} is not a PEM certificate file: {error}") from error
-    return httpx2.Client(transport=_EitherTrust(trusts), timeout=timeout_s, trust_env=False)
+    return httpx2.Client(
+        transport=_EitherTrust([*trusts, also] if also else trusts),
+        timeout=timeout_s,
+        trust_env=False,
+    )
 
 
 def _pinned(file: Path) -> ssl.SSLContext:

@@ -4,7 +4,7 @@ Nothing here imports numpy until it is called, so that `use_one_thread` can come
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,8 @@ from wattpace.machine.progress.meter import Choice
 from wattpace.units import parse_seconds, parse_watts
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from wattpace.governor.governor import Tuning
     from wattpace.operate.attach import Target
     from wattpace.operate.daemon import DaemonOptions
@@ -154,7 +156,9 @@ class ViewFlags:
     metrics_key: Path | None = None
 
     @contextmanager
-    def watchers(self) -> Iterator[list["Watcher"]]:
+    def watchers(
+        self, add_routes: Callable[["FastAPI"], None] | None = None
+    ) -> Iterator[list["Watcher"]]:
         """The views that were asked for, open."""
         token_file, tls = self.metrics_token_file, (self.metrics_certificate, self.metrics_key)
         if bool(self.metrics) != bool(token_file) or (any(tls) and not self.metrics):
@@ -172,7 +176,7 @@ class ViewFlags:
                 with needs_extra("service"):
                     from wattpace.operate.metrics import MetricsServer
 
-                server = MetricsServer(self.metrics, token_file, *tls)
+                server = MetricsServer(self.metrics, token_file, *tls, add_routes)
                 watchers.append(stack.enter_context(closing(server)))
             yield watchers
 

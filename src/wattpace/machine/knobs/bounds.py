@@ -18,11 +18,13 @@ class Bounds:
     ceiling: Mapping[str, float] = field(default_factory=dict)
     keeps_usable: bool = False
     """Where the floor is silent, leave a tenth of the CPU time and a quarter of a RAPL limit."""
+    usable_share: float = 0.1
+    """That tenth."""
 
     @property
     def quota_shares(self) -> tuple[float, float]:
         """The least and the most of its CPU time that the job may be held to."""
-        least = self.floor.get("cpu_quota", 0.1 if self.keeps_usable else 0.0)
+        least = self.floor.get("cpu_quota", self.usable_share if self.keeps_usable else 0.0)
         return least, self.ceiling.get("cpu_quota", 1.0)
 
     def narrow(self, knobs: Mapping[str, list[float]]) -> dict[str, list[float]]:
