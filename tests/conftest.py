@@ -3,7 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pynvml
 import pytest
 from hypothesis import settings
 
@@ -13,16 +12,10 @@ settings.load_profile("seeded")
 # The commands under test buffer their output, as they do for users.
 os.environ.pop("PYTHONUNBUFFERED", None)
 
-
-def _no_driver():
-    raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-
-
 # No test may reach a real GPU: neither in this process, nor in those that it starts.
-pynvml.nvmlInit = _no_driver
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(Path(__file__).parent / "no_gpu"), os.environ.get("PYTHONPATH")])
-)
+NO_GPU = str(Path(__file__).parent / "no_gpu")
+sys.path.insert(0, NO_GPU)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [NO_GPU, os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")

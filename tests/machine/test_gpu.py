@@ -209,10 +209,9 @@ def test_an_amd_gpu_that_is_powered_down_draws_nothing(grant, tmp_path):
 
 
 def test_no_test_can_reach_a_real_driver():
-    with pytest.raises(pynvml.NVMLError):
-        pynvml.nvmlInit()
-    code = "import pynvml; print(pynvml.__file__)"
-    assert b"no_gpu" in subprocess.check_output([sys.executable, "-c", code])
+    assert pynvml.nvmlInit.__name__ == "no_driver"
+    code = "import pynvml; print(pynvml.nvmlInit.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"no_driver\n"
 
 
 def test_a_missing_driver_names_the_remedy(devices, grant, monkeypatch):

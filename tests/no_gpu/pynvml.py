@@ -1,9 +1,18 @@
-"""Stands in for NVIDIA's binding in the processes that tests start, so none reaches a real GPU."""
+"""NVIDIA's binding as it is on a machine with no driver, so that no test reaches a real GPU."""
+
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+
+_elsewhere = [folder for folder in sys.path if Path(folder) != Path(__file__).parent]
+_spec = PathFinder.find_spec(__name__, _elsewhere)
+sys.modules[__name__] = binding = module_from_spec(_spec)
+_spec.loader.exec_module(binding)
 
 
-class NVMLError(Exception):
-    pass
+def no_driver(*_):
+    raise binding.NVMLError(binding.NVML_ERROR_DRIVER_NOT_LOADED)
 
 
-def nvmlInit():
-    raise NVMLError("Driver Not Loaded")
+binding.nvmlInit = binding.nvmlInitWithFlags = no_driver
