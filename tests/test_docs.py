@@ -14,7 +14,7 @@ from wattpace.cli import build_app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The other pages open with commands that need root, a service or minutes, and have their own tests.
-SELF_CONTAINED = ["files", "pace", "priced", "rack", "replay"]
+SELF_CONTAINED = ["files", "pace", "plan", "priced", "rack", "replay"]
 
 
 def blocks(page, languages):

@@ -22,6 +22,14 @@ def parse_seconds(text: str | float, place: str, *, zero_allowed: bool = False) 
     return _parse(text, place, _SECONDS, "a duration such as 30s, 1.5min or 2h", zero_allowed)
 
 
+def spell_seconds(seconds: float) -> str:
+    """A duration for people to read, such as `90 s`, `5 min` or `30 days`."""
+    for unit, size in ("days", 86_400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1):,g} {unit}"
+    return f"{seconds:.3g} s"
+
+
 def _parse(
     text: str | float, place: str, units: Mapping[str, float], expected: str, zero_allowed: bool
 ) -> float:

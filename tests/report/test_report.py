@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.browser import browser  # noqa: F401
+from wattpace.cli.rack.plan import rack_plan
 from wattpace.errors import InputError
 from wattpace.report import write_report
 from wattpace.report.charts import draw
@@ -59,6 +60,15 @@ def test_a_rack_page_shows_queues_where_there_are_any(wattpace, tmp_path, visit)
     wattpace("report", "out")
     text, _ = visit(tmp_path / "out" / "report.html")
     assert all(words in text for words in ("Queues", "Gain against safety", "rota"))
+
+
+def test_a_plan_page_keeps_servers_names_as_text(tmp_path, visit):
+    (tmp_path / "watts.csv").write_text(f"time,={MARKUP},0042\n0,100,500\n60,500,100\n120,99,98\n")
+    rack_plan(tmp_path / "watts.csv", rating="600W", tolerance=0, out=tmp_path)
+    text, charts = visit(tmp_path / "report.html")
+    assert all(words in text for words in (MARKUP, "0042", "Modelled on recorded", "no reserve"))
+    assert charts == 2
+    assert f"'={MARKUP}" in (tmp_path / "servers.csv").read_text()
 
 
 def test_a_name_that_is_not_utf_8_reaches_the_page(wattpace, tmp_path):

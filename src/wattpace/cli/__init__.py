@@ -29,6 +29,7 @@ _COMMANDS = {
     "server.watch": "Show each running governor's watts, setting and progress.",
     "server.profile": "Record a job at each setting, as a trace for replay.",
     "replay": "Run policies on recorded or modelled servers.",
+    "rack.plan": "Work out from servers' recorded watts what a rating would cost them.",
     "rack.simulate": "Simulate tenants who share a breaker.",
     "rack.gains": "Turn two Spark event logs into a gain file.",
     "rack.demo": "Run a real coordinator and agents on loopback, with modelled servers.",

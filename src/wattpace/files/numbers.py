@@ -39,6 +39,7 @@ UNITS = {
 }
 
 _EMPTY = {"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "undefined", r"\n"}
+_EMPTY |= {"no data", "no reading"}
 _AS_NAN = {spelt: "nan" for cell in _EMPTY for spelt in (cell, cell.upper(), cell.title())}
 _SWITCHES = {"true": 1.0, "on": 1.0, "yes": 1.0, "false": 0.0, "off": 0.0, "no": 0.0}
 _SPACING = re.compile(r"^'|(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
@@ -81,25 +82,38 @@ class Numbers(Texts):
         self._mark: str | None = None
         self._look_for_mark_at = _MANY_TEXTS
 
-    def encode(self, cells: Sequence[str]) -> NDArray[Any]:
-        """Codes. Or floats, if texts hardly repeat and these are plain, and the mark is known."""
+    def encode_columns(
+        self, cells: list[str], stride: int, places: Collection[int]
+    ) -> list[NDArray[Any]]:
+        """The codes of these columns of rows laid end to end. The other cells may be erased.
+
+        Once texts hardly repeat and the mark is known, a plain column comes as floats instead.
+        """
         if not self._mark and len(self.codes) > self._look_for_mark_at:
             self._mark = _telling_mark(_split(text)[0] for text in self.codes)
             self._look_for_mark_at *= 2
-        if self._mark and (values := _plain_numbers(cells, self._mark)) is not None:
-            return values
-        return super().encode(cells)
+        if not self._mark and 2 * len(places) > stride:
+            # In the order in which they lie in memory, which for wide rows is thrice as fast.
+            for place in set(range(stride)).difference(places):
+                cells[place::stride] = [""] * (len(cells) // stride)
+            by_column = self.encode(cells).reshape(-1, stride).T.copy()
+            return [by_column[place] for place in places]
+        columns = [cells[place::stride] for place in places]
+        plain = [_plain_numbers(column, self._mark) if self._mark else None for column in columns]
+        return [self.encode(c) if p is None else p for c, p in zip(columns, plain, strict=True)]
 
     def decode(
         self,
         columns: Mapping[str, list[NDArray[Any]]],
         units: Mapping[str, Unit],
+        usual: Mapping[str, Unit],
         may_be_words: Collection[str],
     ) -> dict[str, tuple[Floats, Unit | None]]:
         """Each column's numbers, NaN where empty, and their unit. This uses the parts up.
 
-        A column is in the unit given for it, or else in the largest that its cells name. One that
-        `may_be_words` is left out if most of its cells are words, or all are empty.
+        A column is in the unit given for it, or else in its `usual` one if its cells name that
+        kind, or else in the largest that they name. One that `may_be_words` is left out if most of
+        its cells are words, or all are empty.
         """
         texts = [*self.codes, "0"]  # the last stands for _DIRECT
         cells, cell_units = zip(*map(_split, texts), strict=True)
@@ -113,7 +127,7 @@ class Numbers(Texts):
             if name not in may_be_words or (votes[codes].any() and votes[codes].sum() >= 0):
                 kept[name] = codes, [part for part in parts if part.dtype != np.int32]
                 used[codes] = True
-                if units.get(name) == WATT:
+                if units.get(name, usual.get(name)) == WATT:
                     in_watts[codes] = True
             parts.clear()
 
@@ -137,6 +151,9 @@ class Numbers(Texts):
             if direct:
                 column[codes == _DIRECT] = np.concatenate(direct)
             if len(known) > 1 and (named := unit_codes[codes]).any():
+                first = known[named[np.argmax(named > 0)]]
+                if not unit and first and name in usual and usual[name].base == first.base:
+                    unit = usual[name]
                 unit, row = _convert(column, named, known, unit)
                 if row >= 0:
                     cause = f"but the column is in {unit.base}: give one unit throughout"

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,13 +40,13 @@ def spreadsheet_cell(value: object) -> object:
     return _without_nan(value)
 
 
-def _cell_value(cell: str | None) -> float | str | None:
-    try:
-        return float(cell) if cell else None
-    except ValueError:
-        return (
-            cell[1:] if cell and cell[0] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
-        )
+def _cell_value(cell: str | None, is_text: bool) -> float | str | None:
+    if cell and not is_text:
+        with suppress(ValueError):
+            return float(cell)
+    if cell and cell[0] == "'" and cell[1:].startswith(_FORMULA_STARTS):
+        return cell[1:]
+    return cell or None
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,16 @@ class ResultsFolder:
             writer.writerow(map(spreadsheet_cell, header))
             yield lambda row: writer.writerow(map(spreadsheet_cell, row))
 
-    def read_table(self, name: str) -> list[Row]:
-        """The rows of `name.csv` as they were written: numbers, text, and None for empty cells."""
+    def read_table(self, name: str, text: Sequence[str] = ()) -> list[Row]:
+        """The rows of `name.csv` as they were written: numbers, text, and None for empty cells.
+
+        The columns named in `text` stay text even where they look like numbers.
+        """
         path = self.path / f"{name}.csv"
         try:
             with path.open(encoding="utf-8", newline="") as file:
                 rows = csv.DictReader(file)
-                return [{column: _cell_value(row[column]) for column in row} for row in rows]
+                return [{key: _cell_value(row[key], key in text) for key in row} for row in rows]
         except (OSError, UnicodeError, csv.Error, TypeError) as error:
             raise InputError(f"cannot read {path}: {error}") from error
 

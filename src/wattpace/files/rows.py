@@ -106,6 +106,8 @@ class Rows:
         self.path, self._text, self._most_mib = path, text, most_mib
         self._characters = self._passed_over = 0
         self._commented_out: list[int] = []
+        self._summaries: list[int] = []
+        self._summary = "(?!)"
         top = list(islice(iter(self._line, ""), _MAX_LINES_ABOVE_HEADER + _LINES_TO_SHOW))
         by_delimiter = {mark: [_cells(line, mark) for line in top] for mark in _DELIMITERS}
         found = (
@@ -123,45 +125,75 @@ class Rows:
         self.header_line, self.delimiter, rows, self.first_rows = first
         self.header = [cell.strip() for cell in rows[self.header_line - 1]]
         self.names = [column_name(cell) for cell in self.header]
-        self._header_text = top[self.header_line - 1].strip()
         self._unread = io.StringIO("".join(top[self.header_line :]))
+        self._lines_taken = self.header_line
         self._check_top(rows[: self.header_line - 1])
 
     @property
     def notes(self) -> list[str]:
         """What was passed over though it might have been data."""
-        if not (lines := self._commented_out):
-            return []
-        more = f" and {len(lines) - 1:,} more" * (len(lines) > 1)
-        return [f"left out line {lines[0]}{more}, as # starts a comment"]
+        kinds = {"# starts a comment": self._commented_out, "it sums up others": self._summaries}
+        return [
+            f"left out line {lines[0]}, as {cause}"
+            + f", and {len(lines) - 1:,} more like it" * (len(lines) > 1)
+            for cause, lines in kinds.items()
+            if lines
+        ]
+
+    def pass_over(self, summary: str) -> None:
+        """Also pass over the rows whose first cell is this pattern, such as `total|mean`."""
+        self._summary = rf"(?i:{summary}):?"
+        self.first_rows = [row for row in self.first_rows if not self._is_summary(row)]
+
+    def take_units_row(self) -> Cells:
+        """The line below the header if it has no digit in it, or else empty cells."""
+        line = self._unread.readline()
+        cells = _cells(line, self.delimiter)
+        if _is_data(cells) and not re.search(r"\d", line):
+            self._lines_taken += 1
+            self.first_rows = self.first_rows[1:]
+        else:
+            self._unread.seek(0)
+            cells = []
+        return [*cells, *[""] * len(self.header)]
 
     def batches(self) -> Iterator[Batch]:
         """The rows, each with as many cells as the header has."""
-        width, delimiter, line = len(self.header), self.delimiter, self.header_line
-        blank = rf"[ \t{re.escape(delimiter)}]*+\n"
-        again = re.escape(self._header_text[:200])
-        is_special = re.compile(rf"\n(?:[#`\ufeff]|{blank}|(?i:{again}))").search
+        line = self._lines_taken
         # Enough rows that a call for each column is cheap, and few enough to stay in the cache.
-        size = min(max(2**17, 2**11 * width), 2**23)
+        size = min(max(2**16, 2**11 * len(self.header)), 2**23)
         while block := self._unread.read() or self._counted(self._text.read(size)) + self._line():
             block += "\n" * (not block.endswith("\n"))
-            count, batch = block.count("\n"), None
-            # Where no cell is quoted, str.split does what csv does in half of the time.
-            if '"' not in block and not is_special("\n" + block):
-                cells = block.replace("\n", f"{delimiter}\n{delimiter}").split(delimiter)
-                cells.pop()
-                if cells[width :: width + 1] == ["\n"] * count:
-                    lines = np.arange(line + 1, line + 1 + count, dtype=np.int32)
-                    batch = Batch(cells, width + 1, lines)
-            if batch is None:
-                batch, count = self._row_by_row(block, count, line)
+            batch, count = self._all_at_once(block, line) or self._row_by_row(block, line)
             line += count
             if self._passed_over > _MAX_BLANK_LINES + 2 * (line - self._passed_over):
                 raise InputError(f"{self.path} has millions of blank lines: take them out")
             if len(batch.lines):
                 yield batch
 
-    def _row_by_row(self, block: str, count: int, before: int) -> tuple[Batch, int]:
+    def _all_at_once(self, block: str, before: int) -> tuple[Batch, int] | None:
+        """What `_row_by_row` would give, in half of the time, if the block is only plain rows."""
+        if '"' in block:
+            return None
+        width, delimiter = len(self.header), self.delimiter
+        marked = block.replace("\n", f"{delimiter}\n{delimiter}")
+        cells, count = marked.split(delimiter), (len(marked) - len(block)) // 2
+        cells.pop()
+        if cells[width :: width + 1] != ["\n"] * count:
+            return None
+        firsts = "\n".join(["", *set(cells[:: width + 1]), ""])
+        heading = re.escape(self.header[0]) or "(?!)"
+        if re.search(rf"(?i)\n[ \t]*+(?:[#`\ufeff]|(?:{heading}|{self._summary})\s)", firsts):
+            return None
+        # A row that opens with an empty cell may be blank, or be a header that does the same.
+        if re.search(r"\n\s*\n", firsts):
+            second = re.escape(self.header[min(width - 1, 1)]) or "(?!)"
+            if re.search(rf"(?i)\n[^\w\n]*+(?:\n|{second})", "\n" + block):
+                return None
+        lines = np.arange(before + 1, before + 1 + count, dtype=np.int32)
+        return Batch(cells, width + 1, lines), count
+
+    def _row_by_row(self, block: str, before: int) -> tuple[Batch, int]:
         """The block's rows, and the lines that they took: a quoted cell may run past its end."""
         # A comment's quotes must not open a cell.
         text = (
@@ -169,7 +201,7 @@ class Rows:
             for line in chain(io.StringIO(block), iter(self._line, ""))
         )
         reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True)
-        width, cells, lines = len(self.header), [], []
+        width, count, cells, lines = len(self.header), block.count("\n"), [], []
         while reader.line_num < count:
             line = before + reader.line_num + 1
             try:
@@ -200,6 +232,9 @@ class Rows:
         return "\n" in cell and self.delimiter in cell and any(map(is_number, pieces))
 
     def _is_passed_over(self, row: Cells, line: int) -> bool:
+        if row and self._is_summary(row):
+            self._summaries.append(line)
+            return True
         if _is_data(row):
             starts_alike = row[0].strip()[-1:].casefold() == self.names[0][-1:]
             return starts_alike and list(map(column_name, row)) == self.names
@@ -207,11 +242,15 @@ class Rows:
             self._commented_out.append(line)
         return True
 
+    def _is_summary(self, row: Cells) -> bool:
+        return bool(re.fullmatch(self._summary, row[0].strip()))
+
     def _check_top(self, above: Sequence[Cells]) -> None:
         if len(self.header) > MAX_COLUMNS:
             raise InputError(f"{self.path} has more than {MAX_COLUMNS:,} columns: split it")
         for line, row in enumerate(above, start=1):
-            if len(row) == len(self.header) and sum(map(is_number, row)) > max(len(row) / 2, 1):
+            is_whole = len(row) == len(self.header) and _is_data(row)
+            if is_whole and sum(map(is_number, row)) > max(len(row) / 2, 1):
                 raise InputError(
                     f"{self.path}, line {line}: a row of numbers lies above the header on line "
                     f"{self.header_line}. Move it below"

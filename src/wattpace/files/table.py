@@ -1,6 +1,7 @@
 """The one reader of tables, as people and spreadsheets really save them."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -100,6 +101,7 @@ def read_columns(
     *,
     numbers: Mapping[str, int],
     units: Mapping[str, Unit],
+    usual: Mapping[str, Unit] | None = None,
     may_be_words: Collection[str] = (),
     labels: Mapping[str, int] | None = None,
 ) -> Table:
@@ -107,8 +109,8 @@ def read_columns(
     labels, figures = labels or {}, Numbers(rows.delimiter)
     encoders = {index: Texts() for index in labels.values()}
     vocabularies = [figures, *encoders.values()]
-    encoders |= dict.fromkeys(numbers.values(), figures)
-    parts: dict[int, list[NDArray[Any]]] = {index: [] for index in encoders}
+    places = list(numbers.values())
+    parts: dict[int, list[NDArray[Any]]] = {index: [] for index in (*encoders, *places)}
     empty = set(range(len(rows.header))) - set(labels.values())
     lines, count = [], 0
     for batch in rows.batches():
@@ -121,6 +123,9 @@ def read_columns(
         for index, encoder in encoders.items():
             parts[index].append(encoder.encode(batch.column(index)))
         empty = {index for index in empty if not any(map(str.strip, batch.column(index)))}
+        encoded = figures.encode_columns(batch.cells, batch.stride, places)
+        for index, part in zip(places, encoded, strict=True):
+            parts[index].append(part)
         if sum(len(texts.codes) for texts in vocabularies) > MAX_TEXTS:
             raise InputError(
                 f"{rows.path} holds more than {MAX_TEXTS:,} different texts or time stamps: "
@@ -136,7 +141,8 @@ def read_columns(
     table = Table(rows.path, {}, {}, texts, np.concatenate(lines), [])
     lines.clear()
     try:
-        decoded = figures.decode({n: parts[i] for n, i in numbers.items()}, units, may_be_words)
+        by_name = {name: parts[index] for name, index in numbers.items()}
+        decoded = figures.decode(by_name, units, usual or {}, may_be_words)
     except CellError as error:
         raise table.error(error.row, str(error)) from error
     known = empty | set(labels.values()) | {numbers[name] for name in decoded}
@@ -153,7 +159,7 @@ def read_columns(
 
 
 def _tidied(texts: list[str], codes: Codes) -> Labels:
-    """With texts that differ only in the space around them made one."""
+    """With texts that look the same made one, whatever their spaces and accents are made of."""
     merged = Texts()
-    recoded = merged.encode([text.strip() for text in texts])
+    recoded = merged.encode([unicodedata.normalize("NFC", " ".join(t.split())) for t in texts])
     return Labels(list(merged.codes), codes if len(merged.codes) == len(texts) else recoded[codes])

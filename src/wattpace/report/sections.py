@@ -7,6 +7,7 @@ from typing import Any
 
 from wattpace.files.results import ResultsFolder
 from wattpace.report.content import Chart, Section, Table, number
+from wattpace.report.plan import plan_sections
 
 Summary = dict[str, Any]
 
@@ -210,6 +211,7 @@ _KINDS: dict[str, Callable[[ResultsFolder, Summary], list[Section]]] = {
     "run": _run,
     "replay": _replay,
     "rack": _rack,
+    "plan": plan_sections,
     "demo": _demo,
     "study": _study,
 }

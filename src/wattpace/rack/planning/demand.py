@@ -1,0 +1,85 @@
+"""What a rack's servers would draw with no cap, and how much of it a budget meets."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wattpace.errors import InputError
+
+Array = NDArray[np.float64]
+Watts = NDArray[np.float32]
+
+_LEVELS = 4096
+_CELLS_AT_ONCE = 2**18  # few enough to stay in the cache
+_MOST_IDLE_OVER_PEAK = 0.5
+
+
+def guess_idle_w(watts: Watts) -> float:
+    """The first percentile of the readings. Servers that never rested get half of their peak."""
+    lowest_w, highest_w = np.percentile(watts[:: watts.size // 2_000_000 + 1], [1, 99])
+    return float(min(lowest_w, _MOST_IDLE_OVER_PEAK * highest_w))
+
+
+class Demand:
+    """A budget is the rating over the servers. Shares are of the demand above idle."""
+
+    def __init__(self, watts: Watts, step_s: float, idle_w: float) -> None:
+        """`watts` is [step, server]. A server is taken to draw its idle power at the least."""
+        self.watts = np.maximum(watts, idle_w, dtype=np.float32)
+        self.step_s, self.idle_w = step_s, idle_w
+        self.servers = self.watts.shape[1]
+        self.peak_w = float(self.watts.max())
+        if self.peak_w <= np.float32(idle_w):
+            raise InputError(
+                f"no reading is above the idle power of {idle_w:g} W: give a lower --idle"
+            )
+        self.means_w: Array = self.watts.mean(axis=1, dtype=np.float64)
+        """Over the servers, in each step."""
+        self.above_idle_w = float(self.means_w.mean()) - float(np.float32(idle_w))
+
+    def capped_w(self, cap_w: float) -> Array:
+        """The mean over the servers in each step, were each held to this cap."""
+        return np.concatenate(
+            [np.minimum(part, cap_w).mean(axis=1, dtype=np.float64) for part in self._parts()]
+        )
+
+    def served(self, drawn_w: Array | float) -> float:
+        """The share that is met if a server draws this on average."""
+        unmet_w = float(self.means_w.mean() - np.mean(drawn_w))
+        return min(max(1 - unmet_w / self.above_idle_w, 0.0), 1.0)
+
+    def shared_w(self, budget_w: float) -> Array:
+        """In each step, with watts going at once to whichever server wants them."""
+        return np.minimum(self.means_w, budget_w)
+
+    def work_w(self, wanted_w: Any, cap_w: float) -> Any:
+        """The work of servers under a cap, as the watts above idle that it takes with none.
+
+        Speed goes as the power where a job is paused, and as its cube root where clock and voltage
+        fall together. The square root lies between, and makes a server's first watts its dearest.
+        """
+        above_idle_w = np.maximum(wanted_w - self.idle_w, 0)
+        return np.sqrt(above_idle_w * np.minimum(above_idle_w, cap_w - self.idle_w))
+
+    def work(self, cap_w: float) -> float:
+        """The share of the work that is done with every server held to this cap."""
+        levels_w, shares = self.histogram
+        return float(shares @ self.work_w(levels_w, cap_w) / self.above_idle_w)
+
+    @cached_property
+    def histogram(self) -> tuple[Array, Array]:
+        """Levels of watts from the highest down, and the share of the readings nearest to each."""
+        width_w = (self.peak_w - self.idle_w) / _LEVELS
+        counts = np.zeros(_LEVELS + 1)
+        for part in self._parts():
+            nearest = np.rint((part - self.idle_w) / width_w).clip(0, _LEVELS).astype(np.intp)
+            counts += np.bincount(nearest.ravel(), minlength=_LEVELS + 1)
+        levels_w = self.idle_w + width_w * np.arange(_LEVELS + 1)
+        return levels_w[::-1], counts[::-1] / self.watts.size
+
+    def _parts(self) -> Iterator[Watts]:
+        steps = _CELLS_AT_ONCE // self.servers + 1
+        return (self.watts[first : first + steps] for first in range(0, len(self.watts), steps))

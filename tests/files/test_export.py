@@ -1,0 +1,163 @@
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pytest
+
+from wattpace.errors import InputError
+from wattpace.files.export import read_export
+
+START = datetime(2025, 3, 1, 23, 50, tzinfo=UTC)
+MOMENTS = [START + timedelta(minutes=5 * step) for step in range(4)]
+WATTS = {"a": [310.5, 980, 1022, 305], "b": [120, 125.25, 130, 450]}
+ROWS = list(zip(MOMENTS, *WATTS.values(), strict=True))
+READINGS = [(at, name, WATTS[name][i]) for i, at in enumerate(MOMENTS) for name in WATTS]
+
+
+def read(folder, text, *patterns):
+    (folder / "watts.csv").write_text(text)
+    return read_export(folder / "watts.csv", patterns)
+
+
+def wide(header, row):
+    return "\n".join([header, *(row(*cells) for cells in ROWS)]) + "\n"
+
+
+def long(header, row, readings=READINGS):
+    return "\n".join([header, *(row(*cells) for cells in readings)]) + "\n"
+
+
+def assert_clean(export):
+    assert [series.watts.tolist() for series in export.servers] == list(WATTS.values())
+    for series in export.servers:
+        assert series.seconds - series.seconds[0] == pytest.approx([0, 300, 600, 900], abs=1e-3)
+
+
+def zoned(at):
+    return at.astimezone(timezone(timedelta(hours=1 + (at > MOMENTS[1]))))
+
+
+SPELLINGS = {
+    "iso": lambda at: f"{at:%Y-%m-%dT%H:%M:%SZ}",
+    "iso, no zone": lambda at: f"{at:%Y-%m-%d %H:%M}",
+    "nanoseconds": lambda at: f"{at:%Y-%m-%dT%H:%M:%S}.000000123Z",
+    "offset that changes": lambda at: zoned(at).isoformat(),
+    "zone that changes": lambda at: (
+        f"{zoned(at):%d %b %Y %T} {'CEST' if at > MOMENTS[1] else 'CET'}"
+    ),
+    "go": lambda at: f"{zoned(at):%F %T %z} X",
+    "day first": lambda at: f"{at:%d/%m/%Y %H:%M}",
+    "month first": lambda at: f"{at:%-m/%-d/%y %-I:%M:%S %p}",
+    "points": lambda at: f"{at:%d.%m.%Y %T}",
+    "slashes": lambda at: f"{at:%Y/%m/%d %T}",
+    "bare midnight": lambda at: f"{at:%d.%m.%Y %H:%M}".removesuffix(" 00:00"),
+    "mail": lambda at: f'"{at:%a, %d %b %Y %T} GMT"',
+    "date command": lambda at: f"{at:%a %b %e %T UTC %Y}",
+    "web log": lambda at: f"{at:%d/%b/%Y:%T %z}",
+    "system log": lambda at: f"{at:%b %e %T}",
+    "kibana": lambda at: f'"{at:%b %-d, %Y @ %T}.000"',
+    "javascript": lambda at: f"{zoned(at):%a %b %d %Y %T GMT%z} (Some Time)",
+    "digits": lambda at: f"{at:%Y%m%d%H%M%S}",
+    "compact iso": lambda at: f"{at:%Y%m%dT%H%M%SZ}",
+    "unix": lambda at: f"{at.timestamp():.0f}",
+    "unix ms": lambda at: f"{at.timestamp():.0f}000",
+    "unix us": lambda at: f"{at.timestamp():.0f}000000",
+    "unix ns": lambda at: f"{at.timestamp():.0f}000000000",
+    "spreadsheet": lambda at: f"{at.timestamp() / 86400 + 25569:.6f}",
+    "elapsed": lambda at: f"{(at - START).seconds}",
+}
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize("heading", ["Time", "Zeitpunkt"])
+def test_every_spelling_of_a_time_reads_the_same(tmp_path, spell, heading):
+    assert_clean(read(tmp_path, wide(f"{heading},a,b", lambda at, a, b: f"{spell(at)},{a},{b}")))
+
+
+PLAIN = wide("time,a,b", lambda at, a, b: f"{at:%F %T},{a},{b}")
+FORMS = {
+    "grafana": "sep=,\n" + wide('"Time","a","b"', lambda t, a, b: f"{t:%F %T},{a / 1e3} kW,{b} W"),
+    "titles": "Power report\nDate,2025-03-02\n\n" + PLAIN,
+    "newest first": "\n".join(["time,a,b", *PLAIN.split("\n")[:0:-1]]),
+    "twice over": PLAIN + PLAIN,
+    "footer": PLAIN + "Average,654,206\nMax,1022,450\n",
+    "units row": wide("time,a,b\n,kW,W", lambda t, a, b: f"{t:%F %T},{a / 1e3},{b}"),
+    "units in headings": wide(
+        "t (min),a (kW),b", lambda t, a, b: f"{(t - START).seconds / 60},{a / 1e3},{b}"
+    ),
+    "date and clock": wide("Date;Time;a;b", lambda t, a, b: f"{t:%d.%m.%Y;%T};{a};{b}"),
+    "foreign date and clock": wide("Datum;Uhrzeit;a;b", lambda t, a, b: f"{t:%d.%m.%Y;%T};{a};{b}"),
+    "time last": wide("b,a,timestamp", lambda t, a, b: f"{b},{a},{t:%F %T}"),
+    "long": long("time,server,watts", lambda t, name, w: f"{t:%F %T},{name},{w}"),
+    "long by server": long(
+        "Series;Time;Value",
+        lambda t, name, w: f"{name};{t:%FT%T};{w}",
+        sorted(READINGS, key=lambda reading: reading[1])[::-1],
+    ),
+    "long, oddly spaced": long(
+        "time,server,min_w,avg_w", lambda t, n, w: f"{t:%F %T},{n}{chr(160) * (w > 400)},1,{w}"
+    ),
+    "long, foreign": long("Zeit;Gerät;Leistung", lambda t, name, w: f"{t:%F %T};{name};{w}"),
+    "long in kW": long("ts,host,power_kw", lambda t, name, w: f"{t:%F %T},{name},{w / 1e3}"),
+    "long, with units": long(
+        "ts,node,value,unit", lambda t, n, w: f"{t:%F %T},{n},{w / 1e3},kW\n{t:%F %T},{n},230,V"
+    ),
+    "influx": "#group,false,false,true,false,false,true,true,true\n"
+    + long(
+        ",result,table,_start,_time,_value,_field,_measurement,host",
+        lambda t, n, w: (
+            f",,0,{START:%FT%TZ},{t:%FT%TZ},{w},power,ipmi,{n}\n"
+            f",,1,{START:%FT%TZ},{t:%FT%TZ},41,temp,ipmi,{n}"
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
+def test_every_form_of_an_export_reads_the_same(tmp_path, text):
+    assert_clean(read(tmp_path, text))
+
+
+def test_columns_that_are_no_servers_are_left_out_by_name(tmp_path):
+    header = ",time,a,b,Total,inlet temp,load,note"
+    export = read(tmp_path, wide(header, lambda t, a, b: f"7,{t:%F %T},{a},{b},{a + b},21,5%,ok"))
+    assert_clean(export)
+    assert all(name in export.notes[0] for name in ("#1", "Total", "inlet temp", "load", "note"))
+
+
+@pytest.mark.parametrize("text", [PLAIN, FORMS["long"]])
+def test_servers_are_chosen_by_pattern(tmp_path, text):
+    export = read(tmp_path, text, "[b-z]*")
+    assert ([series.name for series in export.servers], export.notes) == (["b"], [])
+    with pytest.raises(InputError, match=r"no server named like r9\*"):
+        read(tmp_path, text, "r9*")
+
+
+def test_the_hour_that_clocks_repeat_keeps_its_higher_readings(tmp_path):
+    minutes = [*range(0, 180, 10), *range(120, 360, 10)]
+    rows = [f"2025-10-26 {at // 60:02}:{at % 60:02},{100 + i}" for i, at in enumerate(minutes)]
+    export = read(tmp_path, "\n".join(["time,a", *rows]))
+    assert np.array_equal(export.servers[0].watts, np.r_[100:112, 118:142])
+    assert "6 readings repeat" in export.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PLAIN + "soon,1,2\n", "line 6: time is 'soon', which is not a time"),
+        (PLAIN + ",1,2\n", "line 6: time is '', which is not a time"),
+        (PLAIN + "2025-03-02 01:00Z,1,2\n", "line 6: .* whose zone cannot be compared"),
+        ("time,a\n13/01/25 10:00,1\n01/33/25 10:00,2\n", "line 3: .* date is unlike those above"),
+        (PLAIN.replace("980", "high"), "line 3: a is 'high', which is not a number"),
+        (PLAIN.replace("a,b", "a,a"), "two columns are named 'a'"),
+        ("a,b\n310,120\n980,125\n305,130\n", "no header with a column of times"),
+        (PLAIN.partition("\n")[2], "no header"),
+        ("time,a\n", "no rows below"),
+        ("time;a\n0;980\n60;1.022\n", "line 3: a is '1.022', whose mark may mean"),
+        (FORMS["long"].replace(",b,", ",a,"), "line 3: 'a' was read at this time on line 2 too"),
+        (FORMS["long"].replace(",b,450", ",,450"), "line 9: a reading has no server's name"),
+        ("time,host,min_w,max_w\n0,a,1,2\n", r"\('min_w', 'max_w'\) could each hold the watts"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
