@@ -1,15 +1,17 @@
-"""The whole stack on traces, against an even split of the same budget under the modelled RAPL.
+"""The whole stack on traces, with the powers that `rack plan` chooses, against the governor alone.
 
     python benchmarks/whole_stack.py DATA/hibench/*.csv.gz
 
-The live coordinator and the agents' deciders run on a simulated clock, over replayed servers that
-repeat their jobs without a pause. As in the sprinting game, a sprint draws twice the nominal power
-and the breaker lets a quarter of the servers sprint. A job's work is its progress times its
-shortest recorded time, so that a second at its best setting is worth the same for every job.
+The plan sees a day of each server's uncapped watts, one reading a minute. The live coordinator and
+the agents' deciders then run on a simulated clock, over replayed servers behind the throttle, with
+bursts that the plan has not seen. An agent's signal is 1 while its server has work, and else 0.
+The rack has run for two hours beforehand, on servers that draw their caps whenever they have work,
+as a run long enough for the agents to learn in would take the governors an hour.
 
-"With oracles" is sprinting's share if every server knew its fastest setting under each cap and
-took all its turns. Under 1, it shows that the jobs gain less from a sprint than they lose to the
-reserve, however well they are governed.
+An always-busy server repeats its job without a pause. A bursty one has work in a share of the time,
+in modelled bursts of a minute on average, and work not done in a burst is lost. A job's work is its
+progress times its shortest recorded time, so a second at its best setting is worth the same for
+every job. "No cap" bounds what any way of sharing could gain over the governor alone.
 """
 
 import argparse
@@ -21,6 +23,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from wattpace.cli.output import print_table
+from wattpace.rack.planning import Demand, choose_powers, guess_idle_w
+from wattpace.rack.planning.powers import TOLERANCE
 from wattpace.replay.baselines import ModelledRapl
 from wattpace.replay.models import load_traces
 from wattpace.replay.stack import GovernedServer
@@ -31,110 +35,147 @@ from wattpace.service.coordinator.ledger import open_ledger
 from wattpace.service.coordinator.members import Server, add_tenants
 from wattpace.service.coordinator.rack import Rack
 
-PERCENTILES = (40, 60, 80)  # of all settings' peak power: the span of the SCOPE thesis's caps
-SPRINT_OVER_NOMINAL, SPRINTING_SHARE = 2.0, 0.25
+BURST_S, READING_S, WARM_UP_S, DAY_S = 60, 60, 7200, 86_400
+# The share of time with work, and the rating over the rack's mean draw with no cap.
+CASES = ["1:0.7", "1:0.9", "1:1.1"]
+CASES += [f"{share}:{headroom}" for share in (0.05, 0.1, 0.2, 0.4) for headroom in (1.25, 2)]
+TARGETS = {"always busy": 1.0, "bursty": 1.15}
 
 
-def even_split(jobs, budget_w, seconds, policy):
-    """Returns the servers, and the rack's watts in each second."""
-    servers = [GovernedServer(job, budget_w, seed, policy) for seed, job in enumerate(jobs)]
-    watts = [sum(one.run_a_second(budget_w).watts for one in servers) for _ in range(seconds)]
-    return servers, watts
+def busy_seconds(share, servers, seconds, rng):
+    """[second, server]. Bursts and pauses have geometric lengths."""
+    if share == 1:
+        return np.ones((seconds, servers), bool)
+    redraws = rng.random((seconds, servers)) < 1 / (BURST_S * (1 - share))
+    latest = np.maximum.accumulate(redraws * np.arange(seconds)[:, None])
+    return np.take_along_axis(rng.random((seconds, servers)) < share, latest, axis=0)
 
 
-def caps_w(budget_w):
-    """The nominal and sprint caps that come to the budget when all turns are taken."""
-    nominal_w = budget_w / (1 + SPRINTING_SHARE * (SPRINT_OVER_NOMINAL - 1))
-    return nominal_w, SPRINT_OVER_NOMINAL * nominal_w
+def uncapped_watts(jobs, busy, rng):
+    """What a monitoring system would have recorded, with each job at its fastest setting."""
+    columns = []
+    for job, has_work in zip(jobs, busy.T, strict=True):
+        fastest = job.lengths_s.argmin()
+        at = (rng.integers(DAY_S) + has_work.cumsum()) % job.lengths_s[fastest]
+        columns.append(np.where(has_work, job.watts[job.offsets[fastest] + at], job.watts.min()))
+    return np.column_stack(columns)[::READING_S].astype(np.float32)
 
 
-def share_with_oracles(jobs, budget_w):
-    even, nominal, sprint = (
-        sum(job.lengths_s.min() / job.lengths_s[job.fastest_under(cap_w)] for job in jobs)
-        for cap_w in (budget_w, *caps_w(budget_w))
-    )
-    return (nominal + SPRINTING_SHARE * (sprint - nominal)) / even
+class Servers:
+    """A governor runs only while its server has work, and remembers what it has learned."""
+
+    def __init__(self, jobs, cap_w, policy=None):
+        self._jobs, self._idle_w = jobs, [float(job.watts.min()) for job in jobs]
+        self._servers = [
+            GovernedServer(job, cap_w, seed, policy, throttled=policy is None)
+            for seed, job in enumerate(jobs)
+        ]
+
+    def run_a_second(self, has_work, caps_w):
+        each = zip(self._servers, has_work, caps_w, self._idle_w, strict=True)
+        return [one.run_a_second(cap).watts if busy else idle for one, busy, cap, idle in each]
+
+    @property
+    def work(self):
+        pairs = zip(self._servers, self._jobs, strict=True)
+        return sum(one.jobs_done * job.lengths_s.min() for one, job in pairs)
 
 
-def sprinting(jobs, budget_w, seconds, settings):
-    """The same, with a coordinator that has the rack's budget as its rating."""
-    nominal_w, sprint_w = caps_w(budget_w)
-    config = RackConfig(rating=budget_w * len(jobs), **settings)
-    servers = [GovernedServer(job, nominal_w, seed) for seed, job in enumerate(jobs)]
+def even_split(jobs, busy, cap_w, policy=None):
+    """The work done."""
+    servers = Servers(jobs, cap_w, policy)
+    for has_work in busy:
+        servers.run_a_second(has_work, [cap_w] * len(jobs))
+    return servers.work
+
+
+def decide(rack, deciders, powers, has_work):
+    """Each server's cap for the round that has just been announced."""
+    now, bulletin = rack.published.round, rack.published.bulletin
+    for server, decider, signal in zip(rack.roster.ids, deciders, has_work, strict=True):
+        seat = Seat(rack.seat_of(server), powers.nominal_w, powers.sprint_w, bulletin)
+        if now.state == "recovery":
+            decider.note_recovery(now)
+        balance = rack.balance_of(server)
+        sprints = now.state == "open" and decider.decide(now, seat, float(signal), balance=balance)
+        yield powers.sprint_w if sprints else powers.nominal_w
+
+
+def sprinting(jobs, busy, config, powers, earlier):
+    """The work done, and the share of seconds over the rating, after the `earlier` seconds."""
+    servers, idle_w = Servers(jobs, powers.nominal_w), [job.watts.min() for job in jobs]
     deciders = [Decider(seed=seed) for seed in range(len(jobs))]
     names, rng = list(map(str, range(len(jobs)))), np.random.default_rng(0)
-    totals_w, loads, sprints = [], [0.0] * len(jobs), [False] * len(jobs)
+    tenants = {name: [Server(name, powers.nominal_w, powers.sprint_w)] for name in names}
+    over, heard = 0, None
     with TemporaryDirectory() as folder, open_ledger(Path(folder, "db"), create=True) as ledger:
-        add_tenants(ledger, config, {name: [Server(name, nominal_w, sprint_w)] for name in names})
+        add_tenants(ledger, config, tenants)
         rack = Rack(config, ledger, 0, lambda count, scale: round(rng.normal(count, scale)))
-        for second in range(seconds):
+        for second, has_work in enumerate(np.vstack([earlier, busy])):
             rack.advance(second)
-            now, bulletin = rack.published.round, rack.published.bulletin
-            if now.state != "open":
-                sprints = [False] * len(jobs)
-            elif second % config.round == 0:
-                sprints = [
-                    decider.decide(now, Seat(seat, nominal_w, sprint_w, bulletin), loads[seat])
-                    for seat, decider in enumerate(deciders)
-                ]
-            held_w = [sprint_w if sprint else nominal_w for sprint in sprints]
-            watts = [one.run_a_second(cap).watts for one, cap in zip(servers, held_w, strict=True)]
-            loads = np.divide(watts, held_w)  # a job that presses on its cap has more to gain
+            if rack.published.round != heard:
+                heard, caps_w = rack.published.round, list(decide(rack, deciders, powers, has_work))
+            if second < len(earlier):
+                watts = np.where(has_work, caps_w, idle_w).tolist()
+            else:
+                watts = servers.run_a_second(has_work, caps_w)
+                over += sum(watts) > config.rating
             rack.record(dict(zip(names, watts, strict=True)), second + 0.5)
-            totals_w.append(sum(watts))
-    return servers, totals_w
+    return servers.work, over / len(busy)
 
 
-def measure(traces, servers, seconds, settings, percentiles):
-    """A row for each budget."""
-    jobs = list(islice(cycle(traces), servers))
-    peaks_w = np.concatenate([trace.peaks_w for trace in traces])
-    for budget_w in np.percentile(peaks_w, percentiles):
-        runs = (
-            even_split(jobs, budget_w, seconds, ModelledRapl),
-            even_split(jobs, budget_w, seconds, None),
-            sprinting(jobs, budget_w, seconds, settings),
-        )
-        rapl, governed, whole = (
-            sum(one.jobs_done * job.lengths_s.min() for one, job in zip(run, jobs, strict=True))
-            for run, _ in runs
-        )
-        over = [100 * np.mean(np.array(watts) > budget_w * servers) for _, watts in runs]
-        shares = governed / rapl, whole / governed, share_with_oracles(jobs, budget_w)
-        yield budget_w, whole / rapl, *shares, over[0], over[2]
+def measure(jobs, share, headroom, busy_s, seed, with_rapl):
+    rng = np.random.default_rng(seed)
+    watts = uncapped_watts(jobs, busy_seconds(share, len(jobs), DAY_S, rng), rng)
+    demand, budget_w = Demand(watts, READING_S, guess_idle_w(watts)), headroom * float(watts.mean())
+    powers, played = choose_powers(demand, budget_w)
+    config = RackConfig(rating=budget_w * len(jobs), tolerance=TOLERANCE if played else 0)
+
+    busy = busy_seconds(share, len(jobs), round(busy_s / share), rng)
+    earlier = busy_seconds(share, len(jobs), WARM_UP_S, rng)
+    whole, over = sprinting(jobs, busy, config, powers, earlier)
+    # To the hundredth of a watt, as the plan gives it: a learner's path can turn on less.
+    alone = even_split(jobs, busy, np.floor(100 * budget_w + 1e-9) / 100)
+    planned = played.work / demand.work(budget_w) if played else 1.0
+    chosen = f"{powers.nominal_w:.0f}, {powers.sprint_w:.0f}, {powers.seats}" if played else "none"
+    ratios = [whole / alone, planned, busy.sum() / alone]
+    ratios += [whole / even_split(jobs, busy, budget_w, ModelledRapl)] if with_rapl else []
+    return budget_w, chosen, 100 * over, ratios
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("traces", nargs="+", help="trace files, or model:server")
-    parser.add_argument("--servers", type=int, default=20)
-    parser.add_argument("--seconds", type=int, default=600, help="simulated, learning included")
-    parser.add_argument("--percentiles", type=float, nargs="+", default=PERCENTILES)
-    parser.add_argument("--set", nargs="+", default=[], help="the coordinator's KEY=VALUE")
+    parser.add_argument("--servers", type=int, default=40)
+    parser.add_argument("--seconds", type=int, default=200, help="of work for each server")
+    parser.add_argument("--cases", nargs="+", default=CASES, help="BUSY_SHARE:RATING_OVER_MEAN")
+    parser.add_argument("--rapl", action="store_true", help="also run the modelled RAPL")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    rows, gains = [], {kind: [] for kind in TARGETS}
     with threadpool_limits(1):
-        traces = load_traces(options.traces)
-        settings = dict(pair.split("=") for pair in options.set)
-        rows = list(
-            measure(traces, options.servers, options.seconds, settings, options.percentiles)
-        )
-    ratios = np.exp(np.log(np.array(rows)[:, 1:5]).mean(axis=0))
+        jobs = list(islice(cycle(load_traces(options.traces)), options.servers))
+        for case in options.cases:
+            share, headroom = map(float, case.split(":"))
+            budget_w, chosen, over_pct, ratios = measure(
+                jobs, share, headroom, options.seconds, options.seed, options.rapl
+            )
+            figures = (f"{figure:.2f}" for figure in (over_pct, *ratios))
+            rows.append([f"{share:.0%}", f"{headroom:g}", f"{budget_w:.0f}", chosen, *figures])
+            gains["always busy" if share == 1 else "bursty"].append(ratios[0])
     print_table(
-        f"Work over an even split under the modelled RAPL: {options.servers} replayed servers",
+        f"{options.servers} replayed servers. Ratios are over the governor alone on an even split",
         [
-            "watts a server",
-            "whole stack",
-            "governor's share",
-            "sprinting's share",
-            "with oracles",
-            "% of time over the rating: RAPL",
-            "whole stack",
+            *("busy", "rating ÷ mean", "W each", "nominal, sprint, seats", "% over the rating"),
+            *("whole stack", "as planned", "no cap"),
+            *["whole stack ÷ RAPL"] * options.rapl,
         ],
-        [
-            *([f"{row[0]:.0f}", *(f"{figure:.2f}" for figure in row[1:])] for row in rows),
-            ["geometric mean", *(f"{ratio:.2f}" for ratio in ratios)],
-        ],
+        rows,
     )
+    for kind, ratios in gains.items():
+        if ratios:
+            mean = np.exp(np.log(ratios).mean())
+            print(f"{kind}: mean {mean:.3f}, least {min(ratios):.3f}, target {TARGETS[kind]}")
 
 
 if __name__ == "__main__":
