@@ -46,10 +46,10 @@ class Window:
         tick_s, window_s, room_w = self._tick_s, self._window_s, max(room_w, 0.0)
         depth_j = room_w * _repayable_s(window_s)
         self._credit_j = min(max(self._credit_j, -depth_j), depth_j)
-        slack_j = min(
-            least_j + room_w * _repayable_s(first_s + window_s - self._now_s - tick_s)
-            for first_s, _, least_j in self._marks
-        )
+        left_s, slack_j = window_s - self._now_s - tick_s, math.inf
+        for first_s, _, least_j in self._marks:
+            if least_j < slack_j:
+                slack_j = min(least_j + room_w * _repayable_s(first_s + left_s), slack_j)
         slack_j -= self._excess_j + margin_w * window_s / 2
         return min(self._credit_j / (_REPAY_TICKS * tick_s) - margin_w, slack_j / tick_s)
 

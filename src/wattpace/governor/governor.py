@@ -25,7 +25,7 @@ _START_SHARE = 0.85  # of the watts between idle and the cap
 _RAPL_POLICY_AIM = 0.97  # a limit bounds an average, so readings scatter around it
 _READINGS_TO_SHOW_CAP_UNMET = 3
 _NOTHING_TO_TURN = {"nothing": [0.0]}
-_SAFE_LOAD_BAND, _LIMIT_BAND = 0.04, 0.004
+_SAFE_LOAD_BAND, _LIMIT_BAND = 0.06, 0.004
 _SILENT_METER_S = 65.0
 
 

@@ -102,8 +102,8 @@ class Job:
     def wait_until(self, deadline_s: float) -> bool:
         """Whether the job is still running at this monotonic time. Returns early at its end."""
         while self._goes_on():
-            if self._relay.sleep(deadline_s - time.monotonic(), self._recipients):
-                self._collect_ended()
+            self._relay.sleep(deadline_s - time.monotonic(), self._recipients)
+            self._collect_ended()
             if time.monotonic() >= deadline_s:
                 return self._goes_on()
         return False
@@ -111,7 +111,6 @@ class Job:
     def wait(self) -> int:
         """Wait for the end. A job that was never released ends at once."""
         self._close_gate()
-        self._collect_ended()
         while self.wait_until(time.monotonic() + _LOOK_EVERY_S):
             pass
         assert self.status is not None
@@ -150,6 +149,11 @@ class Job:
         return (ours | first) - {self._relay.witness_pid, *self._helpers()}
 
     def _collect_ended(self) -> None:
+        try:
+            if not os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                return
+        except ChildProcessError:
+            return
         for child in self._children():
             pid, status, usage = os.wait4(child, os.WNOHANG)
             if pid:

@@ -61,15 +61,18 @@ class SignalRelay:
         """A child of ours that is no part of the job."""
         return self._witness.pid
 
-    def sleep(self, timeout_s: float, recipients: Callable[[], Iterable[int]] = tuple) -> bool:
-        """Wait for the time, or return True at a signal. Those that lack it are sent it too."""
+    def sleep(self, timeout_s: float, recipients: Callable[[], Iterable[int]] = tuple) -> None:
+        """Wait for the time, or for a signal, which is passed on to those that lack it."""
         if not select.select([self._wake_up], [], [], max(timeout_s, 0))[0]:
-            return False
+            return
         received = [number for number in os.read(self._wake_up, 256) if number in self.handled]
         self.asked_to_stop = next((n for n in received if n in STOPPING), self.asked_to_stop)
         if received and (pids := recipients()):
             self._pass_on(received, pids)
-        return True
+
+    def sleep_through_children(self) -> None:
+        """For a job that is being paused, whose every stop would wake us. Its end is seen later."""
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def _pass_on(self, numbers: Collection[int], pids: Iterable[int]) -> None:
         time.sleep(_TIME_TO_REACH_THE_GROUP_S)

@@ -91,6 +91,7 @@ class ProcessTree:
         self.ended_cpu_time_s = 0.0
         """The time of roots that have ended. Whoever collects their status adds to it."""
         self._walked: tuple[str, float] = ("", 0.0)
+        self._found: list[ProcessStatus] = []
         self._times_s: dict[Process, tuple[float, float]] = {}
         self._total_s = self._ended_before_s = self._counted_twice_s = 0.0
 
@@ -117,20 +118,23 @@ class ProcessTree:
         return self._total_s
 
     def _statuses(self) -> list[ProcessStatus]:
-        """Parents first. The walk is spared while the kernel has handed out no new process id."""
+        """Parents first. The walk is spared while none has gone and no new id has been given."""
         latest_id, now_s = (sysfs.read("/proc/loadavg") or "").rpartition(" ")[2], time.monotonic()
+        is_recent = latest_id == self._walked[0] and now_s < self._walked[1]
+        if is_recent and self.known and all(own_time_s(p.pid) is not None for p in self.known):
+            return self._found
+        self._walked = latest_id, now_s + _WALK_KEEPS_S
         statuses = ((process, read_status(process.pid)) for process in self.known)
         found = {known.pid: now for known, now in statuses if now and now.process == known}
-        if latest_id != self._walked[0] or now_s > self._walked[1] or not found:
-            self._walked = latest_id, now_s + _WALK_KEEPS_S
-            waiting = [*found, *(set(self._roots()) - found.keys())]
-            for pid in waiting:
-                if status := found.get(pid) or read_status(pid):
-                    found[pid] = status
-                    below = (child for thread in _threads(pid) for child in children(pid, thread))
-                    waiting += [child for child in below if child not in found]
-        self.known = [status.process for status in found.values()]
-        return list(found.values())
+        waiting = [*found, *(set(self._roots()) - found.keys())]
+        for pid in waiting:
+            if status := found.get(pid) or read_status(pid):
+                found[pid] = status
+                below = (child for thread in _threads(pid) for child in children(pid, thread))
+                waiting += [child for child in below if child not in found]
+        self._found = list(found.values())
+        self.known = [status.process for status in self._found]
+        return self._found
 
 
 def _threads(pid: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -33,8 +34,12 @@ def read(path: Path | str) -> str | None:
 def read_all(path: Path | str) -> str | None:
     """The whole file, or None where it is missing or cannot be read."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123  a Path costs as much as the read
-            return file.read().decode(errors="replace")
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            pages = iter(partial(os.read, descriptor, _PAGE_BYTES), b"")
+            return b"".join(pages).decode(errors="replace")
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
 

@@ -131,6 +131,8 @@ def _govern(
             means = "the job is held by pausing it, as " if throttled else ""
             notes(f"{means}no CPU quota is in use: see `wattpace doctor`")
         relay = outer.enter_context(closing(SignalRelay()))
+        if controls.actuator and controls.actuator.name == PAUSE:
+            relay.sleep_through_children()
         width = grant.width if options.tunes and options.widen else None
         job = prepare_job(options.command, options.environment, relay, reports, stack, width)
         meter = stack.enter_context(closing(put_under(controls, job, reports, hardware.progress)))
