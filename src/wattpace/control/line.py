@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 
 _DRIFT_PER_ROOT_S = 0.004  # of the watts, for what others draw
+_LEAST_DRIFT = 0.08  # of the noise's variance, so that a step hidden in noise is still followed
 _SLOPE_DRIFT_PER_ROOT_S = 0.01  # of the slope
 _JUMP_DEVIATIONS = 3.0
 _JUMP_SHARE_OF_SLOPE = 0.2
 _REST_OF_A_JUMP = 10.0
-_FIRST_NOISE, _LEAST_NOISE = 0.015, 0.002  # of the watts
+_LEAST_NOISE = 0.002  # of the watts
 _NOISE_MEMORY = 20  # readings
 _SAME_LOAD = 0.2
 _LEAST_SLOPE = 0.002  # of the prior's
@@ -23,11 +24,14 @@ class Prior:
 
 
 class Line:
-    """watts = base + slope × load. It begins at one reading, with the prior for its slope."""
+    """watts = base + slope × load. It begins at one reading, with the prior for its slope.
 
-    def __init__(self, prior: Prior, load: float, watts: float) -> None:
+    `noise` is a first guess at a reading's error, as a share of it. The true one is learned.
+    """
+
+    def __init__(self, prior: Prior, load: float, watts: float, noise: float) -> None:
         self._prior, self.slope = prior, prior.mean
-        self.noise_var = (_FIRST_NOISE * watts) ** 2
+        self.noise_var = (noise * watts) ** 2
         # The state is kept at the anchor, a recent load, and not at zero load.
         self._anchor, self._watts = load, watts
         self._jump_w = 0.0
@@ -37,6 +41,11 @@ class Line:
     def base_w(self) -> float:
         """What is drawn with no load."""
         return self.at(0.0)
+
+    @property
+    def is_rising(self) -> bool:
+        """Whether the readings have shown that load costs anything."""
+        return self.slope**2 > _JUMP_DEVIATIONS**2 * self._slope_var
 
     def at(self, load: float, deviations: float = 0.0) -> float:
         """The watts expected at this load, plus so many deviations."""
@@ -51,9 +60,9 @@ class Line:
         a = self.slope**2 - square * self._slope_var
         b = room * self.slope + square * self._covariance
         c = room**2 - square * self._watts_var
-        if (discriminant := b * b - a * c) < 0 or (a <= 0 and room <= 0):
+        if a <= 0 and (room <= 0 or b * b < a * c):  # the doubt alone is over the limit
             return 0.0
-        root = math.sqrt(discriminant)
+        root = math.sqrt(max(b * b - a * c, 0.0))
         step = c / (b + root) if b > 0 else (b - root) / a if a else -math.inf
         return max(self._anchor + step, 0.0)
 
@@ -63,7 +72,8 @@ class Line:
 
     def add(self, load: float, watts: float, elapsed_s: float, load_var: float = 0.0) -> float:
         """Take a reading, and return the logarithm of its likelihood."""
-        self._watts_var += (_DRIFT_PER_ROOT_S * self._watts) ** 2 * elapsed_s
+        drift_var = (_DRIFT_PER_ROOT_S * self._watts) ** 2 * elapsed_s
+        self._watts_var += max(drift_var, _LEAST_DRIFT * self.noise_var)
         self._widen_slope((_SLOPE_DRIFT_PER_ROOT_S * self.slope) ** 2 * elapsed_s)
         # A small move may be an error in the load, and fitting to those would flatten the line.
         if abs(load - self._anchor) > _SAME_LOAD * self._anchor:
@@ -82,7 +92,8 @@ class Line:
         elif is_jump:
             self._watts_var += residual**2
             if load > 0:
-                self._widen_slope(_JUMP_SHARE_OF_SLOPE * (residual / load) ** 2)
+                change = min(abs(residual) / load, max(self.slope, self._prior.mean / 2))
+                self._widen_slope(_JUMP_SHARE_OF_SLOPE * change**2)
         self._jump_w = residual if is_jump and residual * self._jump_w <= 0 else 0.0
         self._update(residual, self._watts_var + noise_var)
         # Student's t with four degrees of freedom, so that one jump rules nothing out.

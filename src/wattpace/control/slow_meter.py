@@ -20,10 +20,11 @@ _HISTORY_S = 140.0
 _RULED_OUT = 6.0  # in log likelihood, below the best
 _LONG_LAG_PENALTY = 3.0  # in log likelihood, for each e-fold beyond two refreshes
 _LEAST_GAP_S, _SLOWEST_REFRESH_S = 0.35, 30.0
-_OVERDUE, _SAME_LOAD = 1.2, 1.05
+_OVERDUE = 1.2  # refreshes
 _MOST_DRIFT_S = 2.0  # over longer, a meter's own averaging hides most of the wander
 _FORGETTING = 0.98  # for each reading
 _DEVIATIONS = 2.0
+_FIRST_NOISE = 0.015
 
 
 class _Lag(NamedTuple):
@@ -36,7 +37,10 @@ class SlowMeter:
     """Begins at one reading, and takes the load to have been steady before it."""
 
     def __init__(self, prior: Prior, load: float, watts: float) -> None:
-        self._lines = {_Lag(*lag): Line(prior, load, watts) for lag in product(_DELAYS_S, _SPANS_S)}
+        self._lines = {
+            _Lag(*lag): Line(prior, load, watts, _FIRST_NOISE)
+            for lag in product(_DELAYS_S, _SPANS_S)
+        }
         self._scores = self._evidence = dict.fromkeys(self._lines, 0.0)
         self._allowed = list(self._lines.values())[:1]
         self._times_s, self._totals = [-_HISTORY_S, 0.0], [-_HISTORY_S * load, 0.0]
@@ -97,10 +101,11 @@ class SlowMeter:
             self._fit(figure_w)
 
     def _repeat_is_evidence(self, age_s: float) -> bool:
-        """Not under more load, or from a meter that has never moved: a stuck one would repeat."""
+        """Not where more load should have shown by now: a stuck meter would repeat too."""
         if not self.has_moved or age_s < _OVERDUE * (self.refresh_s or _SLOWEST_REFRESH_S):
             return False
-        return self._mean_load(0.0, age_s) <= _SAME_LOAD * self._load_at_change
+        line, load = self._lines[self._likeliest()], self._mean_load(0.0, age_s)
+        return line.at(load) - line.at(self._load_at_change) <= 2 * _FIRST_NOISE * self._figure_w
 
     def _fit(self, watts: float) -> None:
         elapsed_s = min(self._times_s[-1] - self._fitted_s, _MOST_DRIFT_S)
@@ -118,7 +123,9 @@ class SlowMeter:
             lag: evidence - _LONG_LAG_PENALTY * math.log(max(self._reach_s(lag) / usual_s, 1.0))
             for lag, evidence in self._evidence.items()
         }
-        least = max(self._scores.values()) - _RULED_OUT
+        # A meter that has not yet answered to the load may be slower still, so it rules out no lag.
+        answered = (self._scores[lag] for lag, line in self._lines.items() if line.is_rising)
+        least = max(answered, default=-math.inf) - _RULED_OUT
         self._allowed = [line for lag, line in self._lines.items() if self._scores[lag] >= least]
 
     def _span_s(self, lag: _Lag, factor: float = 1.0) -> float:

@@ -11,9 +11,10 @@ from wattpace.control.window import Window
 TICK_S = 0.1
 _MOST_W_PER_CPU, _MOST_W_FOR_ALL_CPUS = 250.0, 2000.0
 _ANY_SUPPLY = Prior(1.2, 0.4)  # watts at the meter for each watt that the counters see
-_STEERING_DEVIATIONS, _SAFE_DEVIATIONS = 1.0, 2.5
-_LEAST_MARGIN, _MOST_MARGIN = 0.01, 0.025  # of the watts between idle and the cap
+_STEERING_DEVIATIONS, _SAFE_DEVIATIONS = 0.75, 2.5
+_LEAST_MARGIN, _MOST_MARGIN = 0.01, 0.02  # of the watts between idle and the cap
 _MARGIN_DEVIATIONS = 2.5
+_FIRST_NOISE = 0.06  # of one tick's watts
 _MISS_MEMORY = 30  # ticks
 _BINDING = 0.8  # of the allowance
 _SECONDS_REMEMBERED = 300
@@ -59,7 +60,11 @@ class Throttle:
         if first.metered_w is not None:
             stand_in = (_ANY_SUPPLY, first.counted_w) if first.counted_w else (cost, load)
             self.meter = SlowMeter(*stand_in, watts)
-        self._model = Line(cost, load, watts) if first.counted_w or not self.meter else self.meter
+        self._model = (
+            Line(cost, load, watts, _FIRST_NOISE)
+            if first.counted_w or not self.meter
+            else self.meter
+        )
         self._window, self._ticks = Window(window_s, tick_s), window_s / tick_s
         self._is_blind = False
         self._idle_w, self._cap_w, self._planned_w = watts, math.inf, math.inf
