@@ -48,10 +48,17 @@ class Throttle:
         first: A look at the machine before the throttle acts, which also tells its sensors.
         window_s: The cap bounds the mean over any such span.
         most_cost_w: The most watts that one unit of load could add. The true figure is learned.
+        lag_s: What a slow meter is known to lag by at least.
     """
 
     def __init__(
-        self, first: Glance, most_cost_w: float, *, window_s: float = 1.0, tick_s: float = TICK_S
+        self,
+        first: Glance,
+        most_cost_w: float,
+        *,
+        window_s: float = 1.0,
+        tick_s: float = TICK_S,
+        lag_s: float = 0.0,
     ) -> None:
         cost = Prior(0.4 * most_cost_w, 0.3 * most_cost_w)
         load, watts = first.load, first.metered_w or first.counted_w
@@ -59,14 +66,14 @@ class Throttle:
         self.meter: SlowMeter | None = None
         if first.metered_w is not None:
             stand_in = (_ANY_SUPPLY, first.counted_w) if first.counted_w else (cost, load)
-            self.meter = SlowMeter(*stand_in, watts)
+            self.meter = SlowMeter(*stand_in, watts, lag_s)
         self._model = (
             Line(cost, load, watts, _FIRST_NOISE)
             if first.counted_w or not self.meter
             else self.meter
         )
         self._window, self._ticks = Window(window_s, tick_s), window_s / tick_s
-        self._is_blind = False
+        self._is_blind, self._patience_s = False, 1.5 * tick_s
         self._idle_w, self._cap_w, self._planned_w = watts, math.inf, math.inf
         self._allowance, self._miss_var = math.inf, 0.0
         self._uncounted, self._second, self._interval = _Sums(), _Sums(), _Sums()
@@ -104,12 +111,14 @@ class Throttle:
         duration_s, load = glance.duration_s, glance.load
         was_binding = load >= _BINDING * self._allowance
         unexpected_j = self._learn(glance)
-        deviations = _SAFE_DEVIATIONS if glance.is_blind else 0.0
+        # A counter that is overdue may have failed, though it is too soon to say so.
+        self._is_blind = glance.is_blind or self._uncounted.duration_s > self._patience_s
+        deviations = _SAFE_DEVIATIONS if self._is_blind else 0.0
         # The fitted watts go in the window, where noise would only ever cut the job. The bucket
         # takes the counter's own joules, so that no error in the fit can last.
         watts = self._model.at(load, deviations)
         measured_w = watts + unexpected_j / duration_s
-        self._is_blind, self.last_tick = glance.is_blind, (measured_w, was_binding and load > 0)
+        self.last_tick = measured_w, was_binding and load > 0
         self._interval.add(duration_s, load, math.nan if glance.is_blind else measured_w)
         if math.isinf(self._cap_w):
             return
@@ -163,6 +172,7 @@ class Throttle:
             span.add(duration_s, load, 0.0)
             if watts is not None:
                 model.add(span.load, watts, span.duration_s)
+                self._patience_s = 1.5 * span.duration_s
             span.joules += model.at(load) * duration_s
             if watts is not None:
                 unexpected_j, self._uncounted = watts * span.duration_s - span.joules, _Sums()

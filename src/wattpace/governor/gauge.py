@@ -1,5 +1,6 @@
 """Reads a sensor at every tick for the throttle, and adds the ticks up for each interval."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -13,6 +14,7 @@ from wattpace.machine.sensors.choice import first_reading
 from wattpace.machine.sensors.counters import RaplSensor
 
 _SHORTEST_TICK_S = 0.02  # a counter may not have moved in less
+_LATE_FACTOR = 3.5  # of the time that a counter last took to move
 
 
 @contextmanager
@@ -55,7 +57,7 @@ class Gauge:
         self._used_s = processes.cpu_time_s()
         self._joules = self._joules_over_s = 0.0
         self._latest_w: float | None = None
-        self._was_blind = False
+        self._was_blind, self._patience_s = False, math.inf
 
     def glance(self) -> Glance:
         """The time since the last call. Its load is the CPUs' worth of time used."""
@@ -71,10 +73,12 @@ class Gauge:
             if since_s != self._since_s or is_blind:
                 counted_w, self._since_s = watts, since_s
                 span_s, self._counted_s = self._glanced_s - self._counted_s, self._glanced_s
+                self._patience_s = _LATE_FACTOR * span_s
                 self._joules += (watts or 0.0) * span_s
                 self._joules_over_s += span_s
         if self._meter is None:
-            self._was_blind |= is_blind
+            is_late = self._glanced_s > self._counted_s + self._patience_s
+            self._was_blind |= is_blind or is_late
             return Glance(duration_s, load, counted_w, None, is_blind)
         self._latest_w = self._meter.sample().watts
         self._was_blind |= self._latest_w is None

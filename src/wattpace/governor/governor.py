@@ -191,7 +191,7 @@ class Governor:
             first = first._replace(load=actuator.load(first.load, first.duration_s))
         window_s, period_s = self.tuning.window_s or 1.0, tick_s(self.tuning.interval_s)
         most_w = most_w_per_cpu(self._machine.width)
-        return Throttle(first, most_w, window_s=window_s, tick_s=period_s)
+        return Throttle(first, most_w, window_s=window_s, tick_s=period_s, lag_s=self.sensor.lag_s)
 
     def _new_tuner(self, memory: Mapping[str, Any] | None, start: Setting | None) -> Tuner:
         controls, tuning = self.controls, self.tuning

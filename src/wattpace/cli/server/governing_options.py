@@ -62,7 +62,7 @@ class MachineFlags:
     Args:
         idle: For --sensor model, the machine's watts when idle.
         peak: For --sensor model, its watts with every CPU busy.
-        sensor_lag: With no throttle, how long a slow meter lags beyond one refresh.
+        sensor_lag: How long a slow meter takes to show a change in full. Default: it is learned.
         progress: The measure of work. auto: the job's own count, else instructions, else CPU time.
         exclusive: The job owns the machine, so frequencies and RAPL limits may be written.
     """

@@ -43,6 +43,8 @@ class Sensor(ABC):
     """Whether each sample is the mean since the one before, and not a meter's own figure."""
     refresh_s = 0.0
     """The longest that it serves one figure, as far as is known."""
+    lag_s = 0.0
+    """How far back a fresh figure is stated to reach."""
     most_w_per_cpu = math.inf
     """The most that one busy CPU could add, where the sensor knows."""
     problem = "it gives no plausible reading"

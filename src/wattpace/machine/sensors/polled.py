@@ -37,7 +37,7 @@ class PolledSensor(Sensor):
         on_close: Callable[[], None] = lambda: None,
     ) -> None:
         self.name, self.covers, self._fetch, self._on_close = name, covers, fetch, on_close
-        self._period_s, self._lag_s = period_s, lag_s
+        self._period_s, self.lag_s = period_s, lag_s
         self.refresh_s = refresh_s or _SLOWEST_REFRESH_S
         self._opened_s = self._asked_s = self._answered_s = self._new_s = time.monotonic()
         self._latest = Sample(None, self._asked_s)
@@ -84,7 +84,7 @@ class PolledSensor(Sensor):
             # A figure may be the mean since the refresh before, and be seen one poll late.
             reach_s = max(self.refresh_s - self._period_s, 0.0) if is_changed else self.refresh_s
             taken_after_s = (asked_before_s if is_changed else self._asked_s) - reach_s
-            self._latest, self._new_s = Sample(watts, taken_after_s - self._lag_s), self._asked_s
+            self._latest, self._new_s = Sample(watts, taken_after_s - self.lag_s), self._asked_s
         self._answered_s = time.monotonic()
 
     def _learn_refresh(self) -> None:

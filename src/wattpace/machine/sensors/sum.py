@@ -21,6 +21,7 @@ class Sum(Sensor):
         self.estimated = any(part.estimated for part in self.parts)
         self.is_counter = all(part.is_counter for part in self.parts)
         self.refresh_s = max(part.refresh_s for part in self.parts)
+        self.lag_s = max(part.lag_s for part in self.parts)
         self.most_w_per_cpu = max(part.most_w_per_cpu for part in self.parts)
 
     @property
