@@ -8,7 +8,6 @@ from collections.abc import Callable
 from wattpace.errors import WattpaceError
 from wattpace.machine.sensors.base import Sample, Sensor, plausible
 
-TIMEOUT_S = 10.0
 _SLOWEST_REFRESH_S = 30.0
 _LATE_FACTOR, _LEAST_PATIENCE_S = 3.0, 0.5
 
