@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -196,3 +197,38 @@ def test_jobs_are_remembered_listed_and_forgotten(start, wattpace):
     assert (job["name"], job["runs"]) == ("../nightly", 2)
     assert "No job" in wattpace("jobs", "--state-dir=state", "--forget=../nightly").stdout
     assert wattpace("jobs", "--state-dir=state", "--forget=../nightly").returncode == 2
+
+
+@pytest.mark.parametrize("damage", [{"runs": "many"}, {"memory": {"learned": 7}}, None])
+def test_a_job_whose_memory_is_damaged_starts_afresh_and_says_so(start, damage):
+    options = ["--cap=60W", "--name=job", "--knobs=cpu_ghz"]
+    first = start(*options, script=BURNS_UNTIL_INPUT_ENDS)
+    first.wait_for_rows(3)
+    first.finish()
+    (file,) = first.state.glob("jobs-*/*.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | damage) if damage else "{")
+    second = start(*options)
+    assert second.finish() == 0
+    assert "afresh" in second.stderr and not second.summary()["remembered"]
+
+
+def test_pausing_alone_writes_no_setting_and_makes_no_cgroup(start, server):
+    run = start("--cap=60W", "--knobs=pause", "--exclusive")
+    run.wait_for_rows(3)
+    assert server.knob_files() == server.as_found
+    groups = (Path(f"/proc/{pid}/cgroup").read_text() for pid in (run.job().pid, run.pid))
+    assert len(set(groups)) == 1
+    assert run.finish() == 0
+
+
+def test_after_a_crash_the_job_goes_on_held_and_no_cap_is_accepted(start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from wattpace.operate.record import Record\nRecord.add = lambda *_: 1 / 0"
+    )
+    run = start("--cap=60W", "--control", tmp_path / "cap", env={"PYTHONPATH": str(tmp_path)})
+    while "ZeroDivisionError" not in (line := run.process.stderr.readline()):
+        assert line
+    eventually(lambda: not (tmp_path / "cap").exists())
+    assert run.job().is_running() and not run.left_nothing()
+    assert run.finish() == 0
+    assert run.left_nothing()

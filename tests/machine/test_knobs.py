@@ -1,12 +1,18 @@
 import math
+import os
+import signal
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.governor.runs import eventually
 from tests.machine.emulator import Server, put
 from wattpace.errors import MachineError
+from wattpace.files.state import StateFolder
 from wattpace.machine import sysfs
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
@@ -14,6 +20,8 @@ from wattpace.machine.knobs import frequency
 from wattpace.machine.knobs.backstop import Backstop
 from wattpace.machine.knobs.controls import take_controls
 from wattpace.machine.knobs.placement import chosen_cpus, placement_knobs
+from wattpace.machine.processes import Process
+from wattpace.machine.restore.journal import boot_id
 from wattpace.machine.sensors.base import Sample
 from wattpace.machine.sensors.counters import RaplSensor
 from wattpace.machine.topology import Topology
@@ -241,3 +249,31 @@ def test_cgroup_v2_files_under_a_schedulers_quota(tmp_path):
     assert (group.granted_cpus(), group.cpu_time_s()) == (2.5, 1.5)
     assert list(group.quota_writes(0.7).values()) == ["14000 20000"]
     assert list(group.quota_writes(None).values()) == ["max 20000"]
+
+
+def test_a_journal_of_the_first_release_is_restored(server, wattpace, tmp_path):
+    target, before = str(server.frequency_file(0)), server.knob_files()
+    sysfs.write(target, 800_000)
+    found = {"boot_id": boot_id(), "root": str(server.root), "owner": [1, "0"], "job": [1, "0"]}
+    found |= {"values": {target: "3000000"}, "cgroups": [], "controllers": {}, "cpus": []}
+    latest = {"written": {target: ["3000000", "800000"]}, "reads_as": {}, "is_lost": False}
+    latest |= {"safe_values": {target: "800000"}, "safe_cpus": []}
+    with closing(StateFolder.open(tmp_path / "state", "journal")) as folder:
+        folder.write("1-00000000.json", found | {"hold": None})
+        folder.write("1-00000000.latest", latest)
+    assert wattpace("restore", "--root", server.root, "--state-dir=state").returncode == 0
+    assert server.knob_files() == before
+
+
+def test_a_guard_that_cannot_be_started_again_does_not_end_the_governing(take, monkeypatch):
+    notes = []
+    with take(range(8), notes) as controls:
+        guard = Process.of(controls.guard.pid)
+        os.kill(guard.pid, signal.SIGKILL)
+        eventually(lambda: not guard.is_running())
+        monkeypatch.setattr(sys, "executable", "false")
+        controls.check()
+        assert "another did not start" in notes[0]
+        monkeypatch.undo()
+        controls.check()
+        assert Process.of(controls.guard.pid).is_running()

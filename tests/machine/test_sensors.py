@@ -1,4 +1,5 @@
 import os
+import queue
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.governor.runs import eventually
 from tests.machine.emulator import RANGE_UJ, put, put_zone
 from tests.web import device
 from wattpace.errors import InputError, MachineError
@@ -269,3 +271,20 @@ def test_the_model_follows_the_busy_share(tmp_path, one_second_later):
 def test_a_wrong_sensor_is_refused(sensor, spec):
     with pytest.raises(InputError, match="--sensor"):
         sensor(spec)
+
+
+def test_a_polled_meter_reads_again_after_any_error_and_is_unknown_while_it_hangs():
+    answers = queue.Queue()
+
+    def fetch():
+        if isinstance(answer := answers.get(), Exception):
+            raise answer
+        return answer
+
+    with closing(PolledSensor(fetch, name="bmc", covers="", period_s=0.01)) as meter:
+        answers.put(OSError("unplugged"))
+        answers.put(80.0)
+        assert first_reading(meter) == 80
+        eventually(lambda: meter.sample().watts is None, timeout_s=2)
+        assert meter.problem == "it has stopped answering"
+    answers.put(None)

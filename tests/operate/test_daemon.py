@@ -1,18 +1,25 @@
 import json
 import math
+import os
 import signal
+import subprocess
 import time
+from contextlib import ExitStack
 from datetime import datetime, timedelta
+from pathlib import Path
+from statistics import fmean
 
 import pytest
 
 from tests.governor.runs import eventually
 from tests.machine.emulator import HOST_CPUS
-from tests.operate.services import MODEL, BusyServer
+from tests.operate.services import MODEL, BusyServer, true_totals_w
 from wattpace.errors import InputError
 from wattpace.governor.live import LiveServer
 from wattpace.governor.schedule import Schedule
+from wattpace.machine import cgroup, sysfs
 from wattpace.machine.knobs.bounds import Bounds, parse_bounds
+from wattpace.machine.processes import read_status
 from wattpace.machine.running import RunningCgroup, group_path
 from wattpace.machine.sensors.choice import SensorOptions
 from wattpace.operate.attach import Target, attach
@@ -168,3 +175,51 @@ def test_a_bad_floor_is_refused(text):
 def test_mistakes_are_named(wattpace, arguments, message):
     refused = wattpace(*arguments, "--state-dir=state")
     assert (refused.returncode, message in refused.stderr) == (2, True)
+
+
+def test_a_quota_that_its_manager_sets_is_kept_to_and_put_back(launch, burner):
+    daemon = launch("daemon", "--cgroup", burner.folder, "--cap=500W", *MODEL, "--interval=0.1")
+    daemon.shows(lambda now: now.setting == {"cpu_quota": 1.0})
+    burner.limit(0.4)
+    daemon.says("changed by another program")
+    assert burner.quota_cpus <= 0.4
+    assert daemon.stop() == 0
+    assert burner.quota_cpus == 0.4
+
+
+def test_the_cap_is_held_when_another_program_lifts_the_frequency(launch, machine):
+    target = ["--machine", "--root", machine.root, "--interval=0.2"]
+    daemon = launch("daemon", *target, "--cap=5W")
+    daemon.shows(lambda now: now.status == "cap_unmet")
+    for cpu in HOST_CPUS:
+        sysfs.write(machine.frequency_file(cpu), 3_600_000)
+    eventually(lambda: machine.watts < 40, timeout_s=5)
+    assert daemon.stop() == 0
+    assert sysfs.read_int(machine.frequency_file(HOST_CPUS[0])) == 3_600_000
+
+
+def test_a_whole_machine_is_held_by_its_clock_or_by_a_limit_that_binds(launch, machine):
+    daemon = launch("daemon", "--machine", "--root", machine.root, "--cap=70W", "--knobs=cpu_ghz")
+    daemon.shows(lambda now: now.duration_s > 1.5)
+    assert 55 < fmean(true_totals_w([machine], 1.5)) < 73
+    machine.obeys_limits = True
+    daemon.shows(lambda now: now.setting["cpu_ghz"] > 2.9 and now.watts < 70)
+
+
+def test_a_group_with_no_cpu_controller_is_paused(launch):
+    mounted = [Path(folder) for name, _, folder in cgroup.mounts() if not name]
+    if not mounted or "cpu" in sysfs.read(mounted[0] / "cgroup.subtree_control").split():
+        pytest.skip("needs cgroup v2 without the cpu controller")
+    if not os.access(mounted[0], os.W_OK):
+        pytest.skip("no cgroup may be made here")
+    (folder := mounted[0] / f"wattpace-test-{os.getpid()}").mkdir()
+    with ExitStack() as stack:
+        stack.callback(cgroup.remove, folder)
+        job = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+        stack.callback(job.kill)
+        sysfs.write(folder / "cgroup.procs", job.pid)
+        daemon = launch("daemon", "--cgroup", folder, "--cap=21W", *MODEL, "--interval=0.3")
+        daemon.shows(lambda now: now.duty is not None and now.duty < 0.3 and now.busy_cpus < 0.3)
+        daemon.stop(signal.SIGKILL)
+        eventually(lambda: read_status(job.pid).is_stopped)  # by the guard
+        eventually(lambda: not read_status(job.pid).is_stopped)

@@ -37,7 +37,7 @@ class Cgroup:
 
     @classmethod
     def at(cls, path: str) -> "Cgroup":
-        """The group with this path in each hierarchy. Its folders may not exist."""
+        """The group with this path in each hierarchy that has one."""
         return cls._mounted(dict.fromkeys(("", *_CONTROLLERS), path), Path("/proc/self"))
 
     @classmethod
@@ -48,6 +48,7 @@ class Cgroup:
             for name, top, mount_point in mounts(process)
             if name in paths and Path(paths[name]).is_relative_to(top)
         }
+        folders = {name: folder for name, folder in folders.items() if folder.is_dir()}
         if unified := folders.pop("", None):
             offered = {"cpuacct", *(sysfs.read(unified / "cgroup.controllers") or "").split()}
             folders = dict.fromkeys(offered.intersection(_CONTROLLERS), unified) | folders

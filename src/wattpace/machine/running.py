@@ -33,7 +33,7 @@ def group_path(named: str) -> str:
 
 def group_folder(path: str) -> Path | None:
     """The folder with the group's quota, or else its processes. None while there is no group."""
-    folders = {name: at for name, at in Cgroup.at(path).folders.items() if at.is_dir()}
+    folders = Cgroup.at(path).folders
     return folders.get("cpu") or folders.get("cpuacct")
 
 
