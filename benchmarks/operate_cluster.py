@@ -39,7 +39,7 @@ def main() -> None:
             stack.enter_context(machine.powered())
         nodes = [start(n, *NODE, "--root", machine.root) for n, machine in enumerate(machines)]
         urls = ",".join(node.url() for node in nodes)
-        governor = start(NODES, "cluster", "--node", urls, "--cap", arguments.cap)
+        governor = start(NODES, "cluster", "--policy=scope", "--node", urls, "--cap", arguments.cap)
         governor.says("governing")
         totals_w = {"four nodes": true_totals_w(machines, arguments.seconds)}
         nodes[0].stop(signal.SIGKILL)

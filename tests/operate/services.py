@@ -46,7 +46,7 @@ def true_totals_w(machines, seconds):
 
 
 class Service:
-    def __init__(self, folder, number, arguments, state):
+    def __init__(self, folder, number, arguments, state, python=None):
         self.state, self._log = folder / state, folder / f"log{number}"
         arguments = [*map(str, arguments)]
         self._root = Path(
@@ -55,7 +55,7 @@ class Service:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("SUDO_")}
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "wattpace", *arguments],
+                [python or sys.executable, "-m", "wattpace", *arguments],
                 cwd=folder,
                 stdin=subprocess.PIPE,
                 stderr=log,

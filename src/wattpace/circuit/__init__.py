@@ -1,5 +1,13 @@
-"""Several nodes under one cap.
+"""One budget for several servers. docs/circuit.md is the user's side.
 
-`node` is each machine's end, and needs the `service` extra. `remote` is one node as the governor
-sees it, `nodes` makes all of them look like one machine, and `run` governs that.
+| Pure | Does |
+|---|---|
+| `lease` | The protocol, at the node's end and at the head's |
+| `demand` | What a node asks for |
+| `allocator` | One round of the head's decisions |
+| `wall` | What a metered limit leaves its nodes |
+
+`node` serves a `leased` governor, and needs the `service` extra. `head` reaches the nodes of a
+`layout` through `link`s and watches its `limits`, and `run` makes a session of it. `uniform` is the
+thesis's way, with one setting for all.
 """

@@ -1,76 +1,52 @@
-"""What a governor and a node say to each other."""
+"""What a head and a node say to each other."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from wattpace.circuit.demand import Need
+from wattpace.circuit.lease import Figure, Grant, Standing
+
+HELLO, EXCHANGE, RELEASE = "/v1/lease", "/v1/lease/exchange", "/v1/lease/release"
 BUSY = 409
-"""The status with which a node refuses any governor but the one that it is serving."""
-_Watts = Annotated[float, Field(gt=0)]
-_Ladder = Annotated[list[float], Field(min_length=1)]
+"""The status with which a node refuses any head but the one that it is serving."""
 
 
-class _Message(BaseModel):
+class Message(BaseModel):
+    """Keys that it does not know are passed over, so that releases can be mixed."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Session(_Message):
-    """A random name for one governor's life."""
+class Pace(Message):
+    """The head's options that the nodes' governors follow."""
 
-    session: Annotated[str, Field(min_length=1, max_length=64)]
-
-
-class Join(Session):
-    """Asks the node to take its knobs, and to put them at their lowest."""
-
-    interval_s: Annotated[float, Field(ge=0.1, le=60)]
+    interval_s: Annotated[float, Field(ge=0.1, le=60)] = 1.0
+    window_s: Annotated[float, Field(ge=0.5, le=3600)] | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
 
 
-class Offer(_Message):
-    """The answer to `Join`."""
+class Sender(Message):
+    """A random name, which a head keeps through its restarts."""
+
+    head: Annotated[str, Field(min_length=1, max_length=64)]
+
+
+class Exchange(Sender):
+    """Asks for a `Report`, and may bring a grant."""
+
+    grant: Grant | None = None
+    pace: Pace = Pace()
+
+
+class Report(Message):
+    """A node's answer."""
 
     node_id: str
-    knobs: dict[str, _Ladder]
-    """Only the values within the node's bounds."""
-    worst_case_w: _Watts
-    estimated: bool
-    most_w_per_cpu: _Watts
-    progress: Literal["instructions", "cpu-time"]
-
-
-class Allowance(Session):
-    """Asks for a start that uses at most so many CPUs."""
-
-    cpus: float
-
-
-class Start(_Message):
-    """The answer to `Allowance`."""
-
-    setting: dict[str, float]
-
-
-class Order(Session):
-    """The setting and RAPL limit for now, and those to hold if the governor goes silent."""
-
-    setting: dict[str, float]
-    limit_w: _Watts | None
-    safe: dict[str, float]
-    safe_limit_w: _Watts | None
-
-
-class Receipt(_Message):
-    """The answer to `Order`."""
-
-    backstop: bool = False
-
-
-class Report(_Message):
-    """The time since the last report."""
-
-    watts: _Watts | None
-    is_new: bool
-    """Whether the watts are a fresh reading, taken wholly at the setting last ordered."""
-    work_per_s: float | None
-    busy_cpus: float | None
-    needs_order: bool
+    standing: Standing
+    need: Need
+    busy_cpus: Figure | None = None
+    estimated: bool = False
+    restores_itself: bool = False
+    problem: Annotated[str, Field(max_length=500)] | None = None
+    """Why it cannot hold a lease."""

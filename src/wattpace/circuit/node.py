@@ -1,232 +1,157 @@
-"""One machine's end: it obeys one governor at a time, and only within its own bounds."""
+"""A node's server. Its knobs go to its own governor under a lease, or to a uniform cluster's."""
 
 import asyncio
-import math
-import secrets
-import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request, Response
 from pydantic import BaseModel
 
-from wattpace.circuit.messages import (
-    BUSY,
-    Allowance,
-    Join,
-    Offer,
-    Order,
-    Receipt,
-    Report,
-    Session,
-    Start,
-)
-from wattpace.control.throttle import most_w_per_cpu
-from wattpace.errors import InputError, MachineError
-from wattpace.governor.live import LiveServer
-from wattpace.machine.sensors.choice import first_reading
-from wattpace.notes import Log, say
-from wattpace.operate.attach import Attachment, Target, attach, claimed
+from wattpace.circuit.allocator import SILENT_S
+from wattpace.circuit.leased import LeasedNode
+from wattpace.circuit.messages import BUSY, EXCHANGE, HELLO, RELEASE, Exchange, Sender
+from wattpace.circuit.uniform.messages import Allowance, Join, Order, Session
+from wattpace.circuit.uniform.node import UniformNode
+from wattpace.errors import MachineError
+from wattpace.files.state import StateFolder
+from wattpace.job.signals import StopSignals
+from wattpace.notes import say
+from wattpace.operate.attach import Target, claimed
 from wattpace.transport.app import Caller, new_app, read_body
 from wattpace.transport.serving import Listener
 from wattpace.transport.tokens import digest
 
-_SILENT_INTERVALS, _LEAST_SILENCE_S = 3, 1.0
-_SHORTEST_METERED_S = 0.05
-_LOOK_EVERY_S = 0.1
 _REQUESTS_PER_S = 200.0
+_LOOK_EVERY_S, _GLANCE_S = 0.1, 0.02
+_TO_APPLY_S, _TO_LET_GO_S = 0.2, 10.0
 
 
-class _Lease:
-    """The knobs, while one governor has them."""
+class _Door:
+    """Lets in one head at a time. All of it runs on the server's event loop."""
 
-    def __init__(self, join: Join, attached: Attachment) -> None:
-        self.session, self.attached = join.session, attached
-        self.silence_s = _silence_s(join)
-        self._order: Order | None = None
-        self.is_holding = False
-        attached.knobs.apply(attached.knobs.floor)
-        first_reading(attached.sensor)
-        self._server = LiveServer(
-            attached.knobs,
-            attached.sensor,
-            attached.progress,
-            interval_s=join.interval_s,
-            wait_until=lambda _: True,  # the governor keeps the time
-        )
-        self._server.apply(attached.knobs.floor)
+    def __init__(self, leased: LeasedNode, uniform: UniformNode) -> None:
+        self._leased, self._uniform = leased, uniform
+        self._head: str | None = None
+        self._joining = 0
+        self.is_closed = False
 
-    def obey(self, order: Order) -> Receipt:
-        controls = self.attached.knobs
-        _check_within(controls.knobs, order.setting)
-        _check_within(controls.knobs, order.safe)
-        self._order, self.is_holding = order, False
-        controls.leave_safe(order.safe, order.safe_limit_w or math.inf)
-        return Receipt(backstop=self._turn(order.setting, order.limit_w))
-
-    def report(self) -> Report:
-        tick = self._server.measure(now=True)
-        assert tick
-        is_new = tick.is_settled
-        backstop = self.attached.knobs.backstop
-        is_metered = tick.duration_s > _SHORTEST_METERED_S and not self.attached.sensor.estimated
-        if backstop and is_metered and tick.watts is not None:
-            backstop.learn(tick.watts)
-        return Report(
-            watts=tick.watts or None,
-            is_new=is_new and not self.is_holding,
-            work_per_s=tick.work_per_s,
-            busy_cpus=tick.busy_cpus,
-            needs_order=self.is_holding,
+    def app(self, token: str) -> FastAPI:
+        callers = {digest(token): Caller("head", "head", _REQUESTS_PER_S)}
+        app, leased, uniform = (
+            new_app(callers.get, most_body_bytes=4096),
+            self._leased,
+            self._uniform,
         )
 
-    def hold(self) -> None:
-        self.is_holding = True
-        if self._order:
-            self._turn(self._order.safe, self._order.safe_limit_w)
+        @app.get(HELLO)
+        async def hello() -> dict[str, Any]:
+            return {"has_share": leased.has_share}
 
-    def _turn(self, setting: dict[str, float], limit_w: float | None) -> bool:
-        self._server.apply(setting)
-        return self.attached.knobs.limit(setting, limit_w or math.inf)
+        @app.post(EXCHANGE)
+        async def exchange(request: Request) -> Response:
+            asked = await read_body(request, Exchange)
+            self._admit(asked.head)
+            if asked.grant:
+                leased.accept(asked.grant, asked.pace)
+                # An answer that shows the watts given up saves whoever waits for them a round.
+                await _while(lambda: leased.is_above_its_lease, _TO_APPLY_S)
+            return Response(leased.report().model_dump_json(), media_type="application/json")
 
+        @app.post(RELEASE)
+        async def release(request: Request) -> dict[str, Any]:
+            self._admit((await read_body(request, Sender)).head)
+            leased.release("this node has been released")
+            self._head = None
+            await _while(lambda: leased.has_knobs, _TO_LET_GO_S)
+            return {}
 
-def _silence_s(join: Join) -> float:
-    return max(_SILENT_INTERVALS * join.interval_s, _LEAST_SILENCE_S)
+        @app.post("/v1/node/join")
+        async def join(request: Request) -> dict[str, Any]:
+            asked = await read_body(request, Join)
+            self._refuse_if_taken(None)
+            leased.is_lent_out, self._joining = True, self._joining + 1
+            try:
+                await _while(lambda: leased.has_knobs, _TO_LET_GO_S)
+                return uniform.join(asked).model_dump()
+            finally:
+                self._joining -= 1
 
+        def route(answer: Callable[[Any], BaseModel], message: type[BaseModel]) -> None:
+            @app.post(f"/v1/node/{answer.__name__}")
+            async def respond(request: Request) -> dict[str, Any]:
+                return answer(await read_body(request, message)).model_dump()
 
-def _check_within(knobs: Mapping[str, list[float]], setting: Mapping[str, float]) -> None:
-    if setting.keys() != knobs.keys():
-        raise InputError(f"the setting names {list(setting)}: give a value for {list(knobs)}")
-    for name, value in setting.items():
-        if value not in knobs[name]:
-            raise InputError(f"{name}={value:g} is not allowed here: give one of {knobs[name]}")
-
-
-class Node:
-    """No knob is written until a governor joins, and all are put back when it has gone."""
-
-    def __init__(self, target: Target, worst_case_w: float, restore_after_s: float) -> None:
-        self._target, self._worst_case_w = target, worst_case_w
-        self._restore_after_s, self._notify = restore_after_s, Log()
-        self._stack, self._heard_s = ExitStack(), 0.0
-        self._lease: _Lease | None = None
-        self._id = secrets.token_hex(8)
-
-    def rehearse(self) -> None:
-        """Bring out any mistake in the options now, and end a killed predecessor's hold."""
-        with attach(self._target, self._notify, hold_s=self._restore_after_s):
-            pass
-
-    def join(self, join: Join) -> Offer:
-        """Give the knobs to this governor, unless another that has them is still talking."""
-        lease = self._lease
-        if lease and lease.session != join.session and not lease.is_holding:
-            raise HTTPException(BUSY, "another governor has this node: stop it")
-        if _silence_s(join) > self._restore_after_s:
-            raise InputError(
-                f"the node restores itself after {self._restore_after_s:g} s of silence: "
-                "give the governor a shorter --interval, or the node a longer --restore-after"
-            )
-        hardware = self._target.hardware
-        hardware = replace(hardware, sensor=replace(hardware.sensor, interval_s=join.interval_s))
-        target = replace(self._target, hardware=hardware)
-        try:
-            attaching = attach(target, self._notify, hold_s=self._restore_after_s)
-            attached = lease.attached if lease else self._stack.enter_context(attaching)
-            self._lease, self._heard_s = _Lease(join, attached), time.monotonic()
-        except MachineError as error:
-            self.close()
-            raise HTTPException(503, str(error)) from error
-        say(f"a governor has joined, and governs {target}")
-        return Offer(
-            node_id=self._id,
-            knobs=attached.knobs.knobs,
-            worst_case_w=self._worst_case_w,
-            estimated=attached.sensor.estimated,
-            most_w_per_cpu=min(
-                attached.sensor.most_w_per_cpu, most_w_per_cpu(attached.knobs.width)
-            ),
-            progress="instructions" if attached.progress.source == "instructions" else "cpu-time",
-        )
-
-    def start(self, allowance: Allowance) -> Start:
-        """The most CPU time inside the allowance."""
-        controls = self._lease_of(allowance).attached.knobs
-        return Start(setting=controls.setting_within(allowance.cpus))
-
-    def order(self, order: Order) -> Receipt:
-        """Turn the knobs."""
-        return self._lease_of(order).obey(order)
-
-    def report(self, asker: Session) -> Report:
-        """End an interval."""
-        return self._lease_of(asker).report()
-
-    def leave(self, asker: Session) -> Receipt:
-        """Put everything back."""
-        self._lease_of(asker)
-        self._restore("the governor has left")
-        return Receipt()
+        route(uniform.start, Allowance)
+        route(uniform.order, Order)
+        route(uniform.report, Session)
+        route(uniform.leave, Session)
+        return app
 
     async def look_after(self) -> None:
-        """Act on a governor's silence."""
-        while True:
+        while not self.is_closed:
             await asyncio.sleep(_LOOK_EVERY_S)
-            if (lease := self._lease) is None:
-                continue
-            silent_s = time.monotonic() - self._heard_s
-            if not lease.attached.is_intact():
-                self._restore("the cgroup has gone or been reset")
-            elif silent_s > self._restore_after_s:
-                self._restore(f"the governor has been silent for {self._restore_after_s:g} s")
-            elif silent_s > lease.silence_s and not lease.is_holding:
-                lease.hold()
-                say("the governor is silent, so a safe setting is held")
+            self._uniform.look_after()
+            self._leased.is_lent_out = self._uniform.has_knobs or self._joining > 0
 
-    def close(self) -> None:
-        """Put back whatever has been turned."""
-        self._lease = None
-        self._stack.close()
+    def _admit(self, head: str) -> None:
+        self._refuse_if_taken(head)
+        if self._uniform.is_governed or self._joining:
+            raise HTTPException(BUSY, "a cluster with one setting for all has this node: stop it")
+        self._uniform.close()
+        self._head, self._leased.heard_s, self._leased.is_lent_out = head, time.monotonic(), False
 
-    def _restore(self, cause: str) -> None:
-        self.close()
-        say(f"{cause}, so every knob is put back")
-
-    def _lease_of(self, asker: Session) -> _Lease:
-        if self._lease is None or self._lease.session != asker.session:
-            raise HTTPException(BUSY, "this governor does not have the node: join it first")
-        self._heard_s = time.monotonic()
-        return self._lease
+    def _refuse_if_taken(self, head: str | None) -> None:
+        if self._head not in (None, head) and time.monotonic() < self._leased.heard_s + SILENT_S:
+            raise HTTPException(BUSY, "a running head has this node: take it off that head's list")
 
 
-def node_app(node: Node, token: str) -> FastAPI:
-    """The node's routes. They run on the one event loop, so no two touch the knobs at once."""
-    callers = {digest(token): Caller("governor", "governor", _REQUESTS_PER_S)}
-    app = new_app(callers.get, most_body_bytes=4096)
-
-    def route(answer: Callable[[Any], BaseModel], message: type[BaseModel]) -> None:
-        @app.post(f"/v1/node/{answer.__name__}")
-        async def respond(request: Request) -> dict[str, Any]:
-            return answer(await read_body(request, message)).model_dump()
-
-    route(node.join, Join)
-    route(node.start, Allowance)
-    route(node.order, Order)
-    route(node.report, Session)
-    route(node.leave, Session)
-    return app
+async def _while(condition: Callable[[], bool], at_most_s: float) -> None:
+    deadline_s = time.monotonic() + at_most_s
+    while condition() and time.monotonic() < deadline_s:
+        await asyncio.sleep(_GLANCE_S)
 
 
 def run_node(
-    target: Target, listener: Listener, token: str, *, worst_case_w: float, restore_after_s: float
+    target: Target,
+    listener: Listener,
+    token: str,
+    *,
+    worst_case_w: float,
+    restore_after_s: float | None,
 ) -> None:
-    """Serve until a signal comes, and restore. Call it on the main thread."""
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
-    with claimed(target), closing(Node(target, worst_case_w, restore_after_s)) as node:
-        node.rehearse()
-        say(f"listening on {listener.url} for a governor of {target}")
-        listener.serve(node_app(node, token), node.look_after)
+    """Serve until a signal comes. Call it on the main thread."""
+    stop = StopSignals()
+    with ExitStack() as stack:
+        stack.enter_context(claimed(target))
+        folder = stack.enter_context(closing(StateFolder.open(target.hardware.state_dir, "shares")))
+        leased = LeasedNode(target, folder, worst_case_w, restore_after_s)
+        uniform = stack.enter_context(closing(UniformNode(target, worst_case_w, restore_after_s)))
+        if not leased.has_share:
+            uniform.rehearse()
+        door = _Door(leased, uniform)
+        app, has_failed = door.app(token), threading.Event()
+
+        def serve() -> None:
+            try:
+                listener.serve(app, door.look_after)
+            finally:
+                if not door.is_closed:
+                    has_failed.set()
+                    stop.received = True
+
+        server = threading.Thread(target=serve)
+
+        def on_ready() -> None:
+            # Only now, or the head would hear of a node that holds nothing, and cut the others.
+            if server.ident is None:
+                server.start()
+                stack.callback(server.join)
+                stack.callback(setattr, door, "is_closed", True)
+                say(f"listening on {listener.url} for a head, to govern {target}")
+
+        leased.govern(stop, on_ready)
+        if has_failed.is_set():
+            raise MachineError("the node's server has stopped")

@@ -1,90 +1,150 @@
-"""Govern a cluster, until a signal comes or a command ends."""
+"""Govern a circuit, until a signal comes or a command ends."""
 
-import secrets
+import resource
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wattpace.circuit.messages import Join
-from wattpace.circuit.nodes import Nodes
-from wattpace.circuit.remote import remote_nodes
-from wattpace.control.throttle import Glance
-from wattpace.governor.cap import Cap
+from wattpace.circuit.head import Head, edits
+from wattpace.circuit.layout import Layout
+from wattpace.circuit.messages import Pace
+from wattpace.circuit.uniform.nodes import Nodes
+from wattpace.circuit.uniform.run import uniform_steps
+from wattpace.circuit.view import LIMIT_COLUMNS, NODE_COLUMNS, HeadView
+from wattpace.errors import InputError
+from wattpace.files.state import StateFolder
 from wattpace.governor.loop import Step
 from wattpace.job.launch import prepare_job
 from wattpace.job.process import check_command
 from wattpace.job.signals import SignalRelay, StopSignals
 from wattpace.job.user import User
+from wattpace.machine.knobs.actuator import WaitUntil
 from wattpace.machine.progress.reported import Reports
 from wattpace.notes import say
 from wattpace.operate.daemon import Daemon, DaemonOptions
 from wattpace.operate.record import RunFolder
-from wattpace.transport.tokens import read_token
+
+_TO_HOLD_ALL_S = 30.0  # a node waits for its meter's first reading
 
 
 @dataclass(frozen=True)
 class ClusterOptions:
     """What the user asked of `cluster`, beyond what a daemon takes."""
 
-    urls: list[str]
-    token_files: list[Path]
-    ca_file: Path | None
+    layout: Layout
+    file: Path | None
     mean: bool
     command: Sequence[str]
     environment: Mapping[str, str]
     out: Path | None
 
 
-class _OwnCap:
-    """The cap on the nodes that answer, after the worst cases of those that do not."""
-
-    def __init__(self, cap: Cap, nodes: Nodes) -> None:
-        self._cap, self._nodes = cap, nodes
-
-    def now_w(self) -> float:
-        return self._nodes.own_cap_w(self._cap.now_w())
-
-    def lasting_w(self) -> float:
-        return self._nodes.own_cap_w(self._cap.lasting_w())
-
-    def as_counted(self, steps: Iterable[Step]) -> Iterator[Step]:
-        """The steps against the whole cap."""
-        cap_w = self._cap.now_w()
-        for step in steps:
-            watts = step.reading.watts and self._nodes.counted_w(step.reading.watts)
-            yield replace(step, reading=replace(step.reading, watts=watts), cap_w=cap_w)
-            cap_w = self._cap.now_w()
-
-
 def run_cluster(cluster: ClusterOptions, options: DaemonOptions) -> dict[str, Any]:
-    """Govern, let the nodes go, and return a summary like `run`'s. Call it on the main thread."""
-    command, environment = cluster.command, cluster.environment
+    """Govern, and return a summary like `run`'s. Call it on the main thread."""
+    command, environment, layout = cluster.command, cluster.environment, cluster.layout
     if command:
         check_command(command, environment)
-    join = Join(session=secrets.token_hex(16), interval_s=options.tuning.interval_s)
-    tokens = [read_token(path) for path in cluster.token_files]
-    remotes = remote_nodes(cluster.urls, tokens, cluster.ca_file, join)
+    if cluster.file and (cluster.mean or not options.tuning.wants_throttle):
+        raise InputError("--circuit describes leases on a total: drop --mean and --policy")
+    urls = [address.url for address in layout.addresses.values()]
     folder = RunFolder(cluster.out, User.behind_sudo(environment), say) if cluster.out else None
     with ExitStack() as stack:
         stop = None if command else StopSignals()
+        subject = (
+            str(cluster.file.absolute()) if cluster.file else f"{sorted(urls)}, mean={cluster.mean}"
+        )
         # A command is a new job, with nothing to take up.
-        governed = None if command else f"{sorted(cluster.urls)}, mean={cluster.mean}"
-        daemon = Daemon("cluster", governed, options, stack, folder)
-        nodes = stack.enter_context(closing(Nodes(remotes, daemon.notify, mean=cluster.mean)))
-        nodes.join(options.tuning.interval_s)
-        cap, running = _OwnCap(daemon.cap, nodes), None if command else Glance(0.0, 0.0)
-        governor = daemon.governor_for(nodes, nodes, nodes, cap=cap, running=running)
-        say(f"governing {nodes.covers} under {daemon.cap.now_w():g} W")
+        daemon = Daemon("cluster", None if command else subject, options, stack, folder)
         job = None
         if command:
             relay = stack.enter_context(closing(SignalRelay()))
             reports = stack.enter_context(closing(Reports()))
             job = prepare_job(command, environment, relay, reports, stack)
-            job.release()
         waiter = job or stop
         assert waiter
-        steps = daemon.keeping(governor, cap.as_counted(governor.steps(nodes, waiter.wait_until)))
-        daemon.session.follow(steps, nodes, job, lambda: {"nodes": nodes.watts})
-        return daemon.session.finish(command, job.wait() if job else 0, nodes=cluster.urls)
+        # Each node takes a descriptor. The job has been forked, and so keeps its own limit.
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        progress: HeadView | Nodes
+        if options.tuning.wants_throttle:
+            steps, view = _leased_steps(cluster, options, daemon, folder, waiter.wait_until, stack)
+            progress, fields = view, view.fields
+        else:
+            steps, nodes = uniform_steps(
+                layout,
+                daemon,
+                options,
+                waiter.wait_until,
+                stack,
+                mean=cluster.mean,
+                has_job=bool(job),
+            )
+            progress, fields = nodes, lambda: {"nodes": nodes.watts}
+        say(f"governing {progress.covers} under {daemon.cap.now_w():g} W")
+        if job:
+            job.release()
+        daemon.session.follow(steps, progress, job, fields)
+        return daemon.session.finish(command, job.wait() if job else 0, nodes=urls)
+
+
+def _leased_steps(
+    cluster: ClusterOptions,
+    options: DaemonOptions,
+    daemon: Daemon,
+    results: RunFolder | None,
+    wait_until: WaitUntil,
+    stack: ExitStack,
+) -> tuple[Iterator[Step], HeadView]:
+    tuning, notify, name = options.tuning, daemon.notify, f"{options.name}.json"
+    if tuning.risk is not None:
+        notify("--risk has no effect, as each node's throttle holds its lease")
+    state = stack.enter_context(closing(StateFolder.open(options.state_dir, "circuits")))
+    head = Head(
+        cluster.layout,
+        daemon.cap,
+        options.schedule,
+        Pace(interval_s=tuning.interval_s, window_s=tuning.window_s, seed=tuning.seed),
+        notify,
+        scale=len(cluster.layout.members) if cluster.mean else 1,
+        saved={} if cluster.command else state.read(name) or {},
+        store=(lambda _: None) if cluster.command else partial(state.write, name),
+    )
+    stack.callback(head.close)
+    head.greet()
+    if cluster.command:  # its shares are its own, and it must not start before they are held
+        stack.callback(head.release)
+        head.hold_all(_TO_HOLD_ALL_S)
+    view = HeadView(head, tuning, notify)
+    daemon.session.begin(view)
+    looks = (
+        stack.enter_context(closing(edits(cluster.file, head, notify))) if cluster.file else None
+    )
+
+    def each_interval() -> None:
+        daemon.keep_cap()
+        if looks:
+            next(looks)
+
+    steps = view.steps(wait_until, each_interval)
+    return _tabled(steps, view, results, stack) if results else steps, view
+
+
+def _tabled(
+    steps: Iterable[Step], view: HeadView, results: RunFolder, stack: ExitStack
+) -> Iterator[Step]:
+    """Pass the steps on, and write each node's and each limit's figures."""
+    tables = {
+        part: (stack.enter_context(results.table(part, ["second", "name", *columns])), columns)
+        for part, columns in (("nodes", NODE_COLUMNS), ("limits", LIMIT_COLUMNS))
+    }
+    second = 0.0
+    for step in steps:
+        second += step.reading.duration_s
+        for part, (add_row, columns) in tables.items():
+            for name, figures in view.circuit[part].items():
+                cells = [second, name, *map(figures.get, columns)]
+                add_row([round(cell, 3) if isinstance(cell, float) else cell for cell in cells])
+        yield step

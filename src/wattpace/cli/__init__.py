@@ -12,6 +12,7 @@ EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 
 _GROUPS = {
+    "circuit": "Add a node to a circuit, or release one.",
     "rack": "Simulate or operate a rack whose tenants sprint.",
     "study": "Reproduce a thesis's evaluation, with our default in it.",
 }
@@ -23,8 +24,10 @@ _COMMANDS = {
     "server.restore": "Put back the knobs that a dead run left changed.",
     "server.jobs": "List or forget the jobs that `run` remembers.",
     "server.daemon": "Govern a running cgroup or the whole machine.",
-    "circuit.node": "Offer this machine to a cluster's governor.",
-    "circuit.cluster": "Hold several nodes under one cap.",
+    "cluster.node": "Hold this machine to what a circuit's head grants it.",
+    "cluster.cluster": "Share one cap among several nodes, as their head.",
+    "circuit.add": "Add a running node to a circuit's file.",
+    "circuit.release": "Have a node forget its share, and put its knobs back.",
     "server.cap": "Show or change the cap of a running governor.",
     "server.watch": "Show each running governor's watts, setting and progress.",
     "server.profile": "Record a job at each setting, as a trace for replay.",

@@ -152,7 +152,7 @@ class Daemon:
         if saved["period"] == list(self.cap.period):
             is_same_boot = saved.get("boot_id") == boot_id()
             self.cap.change(saved["caps"] if is_same_boot else {"standing_w": saved["cap_w"]})
-            if self.cap.now_w() != self.cap.period[1]:
+            if self.cap.caps().at(time.monotonic()) != self.cap.period[1]:
                 say(f"the cap stays at {self.cap.now_w():g} W, as `wattpace cap` left it")
 
     def _learn(self, governor: Governor) -> None:

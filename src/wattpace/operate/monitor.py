@@ -37,7 +37,7 @@ class Snapshot:
     over_cap_s: float = 0.0
     energy_j: float = 0.0
     nodes: Mapping[str, float | None] = field(default_factory=dict)
-    """By address, each node's watts. One without is counted at its worst case."""
+    """By name, each node's watts. One without is counted at the most that it may draw."""
     kind: str = ""
     name: str = ""
     taken_s: float = 0.0

@@ -1,1 +1,1 @@
-"""The commands that hold several servers under one cap."""
+"""The commands that change who is on a circuit."""

@@ -85,9 +85,11 @@ def _sparkline(history: Sequence[Snapshot]) -> Text:
 
 def _nodes_in_words(snapshot: Snapshot) -> str:
     silent_first = sorted(snapshot.nodes.items(), key=lambda node: node[1] is not None)
+    leases = snapshot.circuit.get("nodes")
     lines = [
         f"{url}  "
-        + ("no reading: counted at its worst case" if watts is None else f"{watts:.1f} W")
+        + ("no reading" if watts is None else f"{watts:.1f} W")
+        + (", lease {lease_w:.0f} W, {state}".format_map(leases[url]) if leases else "")
         for url, watts in silent_first[:_MOST_NODES_LISTED]
     ]
     more = len(silent_first) - len(lines)

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from statistics import fmean
 
-from wattpace.circuit.messages import Allowance, Order, Start
-from wattpace.circuit.remote import RemoteNode, at_most
+from wattpace.circuit.uniform.messages import Allowance, Order, Start
+from wattpace.circuit.uniform.remote import RemoteNode, at_most
 from wattpace.errors import InputError
 from wattpace.machine.knobs.backstop import Backstop
 from wattpace.machine.knobs.controls import Values
@@ -72,7 +72,7 @@ class Nodes(Sensor):
     @property
     def watts(self) -> dict[str, float | None]:
         """Each node's latest reading."""
-        return {node.url: node.watts for node in self._all}
+        return {node.name: node.watts for node in self._all}
 
     def own_cap_w(self, cap_w: float) -> float:
         """The cap for `sample`'s figure."""
@@ -148,8 +148,12 @@ class Nodes(Sensor):
         self._safe = setting, cap_w
 
     def safe_at_full_load(self, setting: Values, busy_cpus: float) -> Setting:
-        """The setting as it is: the nodes do not say how much of their CPU time is in use."""
-        return dict(setting)
+        """Keep of the setting what every node has shown under the load that it had."""
+        safe = dict(setting)
+        for node in self._all:
+            for name, value in node.unproven(setting).items():
+                safe[name] = min(safe.get(name, value), at_most(self.knobs[name], value))
+        return safe
 
     def hold_safe(self) -> None:
         """Nothing to do, as the nodes act on our silence."""
@@ -159,9 +163,9 @@ class Nodes(Sensor):
         unread = {node for node in self._all if node.watts is None}
         for node in unread - self._unread:
             cause = node.problem or "its sensor gives no reading"
-            self._notify(f"{node.url} counts at its worst case, {node.worst_case_w:g} W: {cause}")
+            self._notify(f"{node.name} counts at its worst case, {node.worst_case_w:g} W: {cause}")
         for node in self._unread - unread:
-            self._notify(f"{node.url} is back")
+            self._notify(f"{node.name} is back")
         self._unread = unread
         self._rejoining = {node: t for node, t in self._rejoining.items() if t.is_alive()}
         for node in self._all:

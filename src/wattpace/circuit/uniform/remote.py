@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from wattpace.circuit.messages import BUSY, Join, Offer, Order, Receipt, Report, Session
-from wattpace.errors import InputError
+from wattpace.circuit.layout import Address
+from wattpace.circuit.messages import BUSY
+from wattpace.circuit.tls import trust_in
+from wattpace.circuit.uniform.messages import Join, Offer, Order, Receipt, Report, Session
 from wattpace.transport.client import Client, ServiceError
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
@@ -19,9 +20,12 @@ _JOIN_TIMEOUT_S = 20.0  # a node waits for its meter's first reading
 class RemoteNode:
     """Used by one thread at a time. Whatever fails leaves it silent, with a `problem`."""
 
-    def __init__(self, url: str, token: str, ca_file: Path | None, join: Join) -> None:
-        self._client = Client(url, token, ca_file=ca_file, timeout_s=_TIMEOUT_S)
-        self._patient = Client(url, token, ca_file=ca_file, timeout_s=_JOIN_TIMEOUT_S)
+    def __init__(self, name: str, address: Address, join: Join) -> None:
+        self.name, url, token, ca_file = name, address.url, address.token, address.ca_file
+        self._client, self._patient = (
+            Client(url, token, ca_file=ca_file, timeout_s=timeout_s, also_trust=trust_in(token))
+            for timeout_s in (_TIMEOUT_S, _JOIN_TIMEOUT_S)
+        )
         self.url, self._join, self.session = self._client.url, join, join.session
         self.offer: Offer
         self.problem: str | None = "it has not joined"
@@ -31,6 +35,7 @@ class RemoteNode:
         self.has_backstop = False
         self._order: Order | None = None
         self._highest_w = 0.0
+        self._shown: dict[tuple[float, ...], dict[str, float]] = {}
 
     @property
     def watts(self) -> float | None:
@@ -75,6 +80,10 @@ class RemoteNode:
             self.report = report
             self.is_fresh |= report.is_new
             self._highest_w = max(self._highest_w, report.watts or 0.0)
+            if report.is_new and report.shown:
+                key = tuple(self._order.setting.values())
+                earlier = self._shown.get(key, report.shown)
+                self._shown[key] = {k: max(v, earlier[k]) for k, v in report.shown.items()}
             self._order = None if report.needs_order else self._order
 
     def send(self, order: Order) -> None:
@@ -89,6 +98,13 @@ class RemoteNode:
             name: at_most(values, setting.get(name, 0.0))
             for name, values in self.offer.knobs.items()
         }
+
+    def unproven(self, setting: Mapping[str, float]) -> dict[str, float]:
+        """The knobs that must be lower for it to be safe at full load, and their values."""
+        own = self.nearest(setting)
+        floor = {name: values[0] for name, values in self.offer.knobs.items()}
+        shown = self._shown.get(tuple(own.values()), floor)
+        return {name: shown[name] for name in own if shown[name] < own[name]}
 
     def close(self) -> None:
         """Have the node restore itself. A silent one does so in its own time."""
@@ -107,16 +123,3 @@ class RemoteNode:
 def at_most(values: list[float], wanted: float) -> float:
     """The highest value up to the one wanted, or else the lowest."""
     return max((value for value in values if value <= wanted), default=values[0])
-
-
-def remote_nodes(
-    urls: list[str], tokens: list[str], ca_file: Path | None, join: Join
-) -> list[RemoteNode]:
-    """The nodes, not yet joined. There is one token for all, or one for each."""
-    if len(tokens) not in (1, len(urls)):
-        raise InputError(
-            f"there are {len(urls)} nodes and {len(tokens)} token files: "
-            "give one --token-file for all, or one for each --node in the same order"
-        )
-    tokens = tokens * len(urls) if len(tokens) == 1 else tokens
-    return [RemoteNode(url, token, ca_file, join) for url, token in zip(urls, tokens, strict=True)]

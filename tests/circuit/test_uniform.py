@@ -31,7 +31,8 @@ def cluster(tmp_path, launch):
                 )
                 for number, root in enumerate(roots)
             ]
-            return machines, nodes, ["--token-file=token", *(f"--node={n.url()}" for n in nodes)]
+            reach = ["--token-file=token", *(f"--node={n.url()}" for n in nodes)]
+            return machines, nodes, [*reach, "--policy=scope"]
 
         yield start
 
