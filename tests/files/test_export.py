@@ -96,6 +96,10 @@ FORMS = {
     "long, oddly spaced": long(
         "time,server,min_w,avg_w", lambda t, n, w: f"{t:%F %T},{n}{chr(160) * (w > 400)},1,{w}"
     ),
+    "long, in two cases": long(
+        "time,asset,site,watts", lambda t, n, w: f"{t:%F %T},{n.upper() if w > 400 else n},x,{w}"
+    ),
+    "names like units": PLAIN.replace("a,b", "kw-1,srv-mw"),
     "long, foreign": long("Zeit;Gerät;Leistung", lambda t, name, w: f"{t:%F %T};{name};{w}"),
     "long in kW": long("ts,host,power_kw", lambda t, name, w: f"{t:%F %T},{name},{w / 1e3}"),
     "long, with units": long(

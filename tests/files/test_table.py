@@ -64,6 +64,7 @@ def test_a_gzipped_file_reads_the_same_and_a_cut_one_is_refused(tmp_path):
         ("second,watts\n0,1e999\n", "line 2: watts is '1e999', which is too large"),
         ("0,14\nsecond,watts\n1,12\n", "line 1: a row of numbers lies above the header"),
         ("second,watts\n" + "1" * 5_000_000, "a line of over 4 MiB"),
+        ("second,watts" + ",x" * 20_000, "more than 20,000 columns"),
         ("second;watts\n0;1,5\n1;2.5\n", "line 3: watts is '2.5', but other cells"),
         ("second,watts\n0,14,25\n", "line 2: 3 cells under a header of 2"),
         ("second,watts\n\n0,high\n", "line 3: watts is 'high', which is not a number"),

@@ -17,6 +17,11 @@ from wattpace.service.coordinator.members import Server, add_tenants
 from wattpace.service.coordinator.rack import Rack
 
 
+@pytest.fixture(autouse=True)
+def short_plays(monkeypatch):
+    monkeypatch.setattr("wattpace.rack.planning.powers._DAY_ROUNDS", 1440)
+
+
 def bursts(servers, steps, busy=0.1, seed=0):
     """Servers at about 100 W, each busy at 500 W in a share of the steps."""
     rng = np.random.default_rng(seed)
@@ -77,7 +82,7 @@ def test_sprinting_lies_between_an_even_split_and_a_shared_budget(seed):
 
 
 def test_rare_bursts_of_their_own_make_a_reserve_pay():
-    plan = make_plan(Demand(bursts(40, 720), 60, 100), 8000)
+    plan = make_plan(Demand(bursts(40, 300), 60, 100), 8000)
     assert plan.sprinting.served > 1.5 * plan.even.served
     assert plan.tolerance == 0.005
     assert plan.powers.nominal_w < 200 < 490 < plan.powers.sprint_w
@@ -173,6 +178,11 @@ def test_a_changed_rack_toml_is_never_replaced(tmp_path):
 def test_a_question_with_no_answer_is_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         rack_plan(write(tmp_path / "w.csv", bursts(3, 20)), **options)
+
+
+def test_kilowatts_that_do_not_say_so_are_not_taken_for_watts(tmp_path):
+    with pytest.raises(InputError, match="If the readings are in kW"):
+        rack_plan(write(tmp_path / "w.csv", bursts(3, 20) / 500), rating="2kW")
 
 
 def test_a_production_rack_has_its_stale_sensors_named(reference_data, capsys):

@@ -38,7 +38,7 @@ def test_a_short_gap_takes_the_nearest_readings_and_is_counted(watts):
     watts[1, 10:12] = np.nan
     aligned = align(series(watts))
     assert aligned.watts[10:12, 1].tolist() == [watts[1, 9], watts[1, 12]]
-    assert aligned.notes == ["filled 2 places in short gaps with the server's nearest reading"]
+    assert aligned.notes == ["filled short gaps with the server's nearest reading, 2 in all"]
 
 
 def test_a_slower_meter_is_held_between_its_readings(watts):
@@ -75,6 +75,8 @@ def test_resting_at_idle_and_steady_loads_are_not_stuck(watts):
 def test_zero_is_a_reading_where_servers_idle_at_nothing(watts):
     watts[0, :150] = 0
     assert np.array_equal(align(series(watts), zero_is_real=True).watts, watts.T)
+    watts[:, 1::3] = 0
+    assert np.array_equal(align(series(watts)).watts, watts.T)
 
 
 def test_an_outage_an_empty_outlet_and_a_total_are_left_out_by_name(watts):
@@ -85,7 +87,7 @@ def test_an_outage_an_empty_outlet_and_a_total_are_left_out_by_name(watts):
     said = " ".join(aligned.notes)
     assert all(
         words in said
-        for words in ("'s7', with one reading or none", "'s6', which is the sum", "60 min")
+        for words in ("'s7', with one true reading or none", "'s6', which is the sum", "60 min")
     )
 
 

@@ -1,7 +1,7 @@
 """Which column of a monitoring export holds what, by its heading and its first rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -55,7 +55,9 @@ def has_unnamed_times(cells: Cells, below: Sequence[Cells]) -> bool:
 
 def heading_unit(heading: str, base: str) -> Unit | None:
     """The last unit of this kind that the heading names, as `kW` in `node 3 (kW)`."""
-    units = (UNITS.get(word) for word in reversed(_words(heading)))
+    # Not beside a hyphen or a point, where it is part of a name such as `mw-12`.
+    words = re.findall(r"(?<![^\s_(\[/])[a-z]+(?![^\s_)\]{])", heading.casefold())
+    units = map(UNITS.get, reversed(words))
     return next((unit for unit in units if unit and unit.base == base), None)
 
 
@@ -74,7 +76,10 @@ def find_layout(rows: Rows) -> Layout:
     ]
     figures = [place for place in others if place not in words and _may_be_power(header[place])]
 
-    server = _server_column(header, others, [p for p in words if len(samples[p]) == len(below)])
+    kinds = {
+        place: len(set(samples[place])) for place in words if len(samples[place]) == len(below)
+    }
+    server = _server_column(header, others, kinds)
     values = _value_columns(header, [place for place in figures if place != server])
     if server in words and not values and len(figures) == 1:
         values = figures
@@ -174,12 +179,14 @@ def _server_rank(heading: str) -> int:
     return _SERVER.index(noun) if noun in _SERVER and heading != "__name__" else len(_SERVER)
 
 
-def _server_column(header: Cells, others: list[int], always_words: list[int]) -> int | None:
+def _server_column(header: Cells, others: list[int], kinds: Mapping[int, int]) -> int | None:
+    """By its name, or else the column of text with the most `kinds` of it."""
     best = min(others, key=lambda place: _server_rank(header[place]), default=None)
     if best is not None and _server_rank(header[best]) < len(_SERVER):
         return best
-    names = [p for p in always_words if not set(_words(header[p])) & (_REMARK | {"unit", "units"})]
-    return names[0] if len(names) == 1 else None
+    names = [p for p in kinds if not set(_words(header[p])) & (_REMARK | {"unit", "units"})]
+    most = [place for place in names if kinds[place] == max(map(kinds.__getitem__, names))]
+    return most[0] if len(most) == 1 else None
 
 
 def _value_columns(header: Cells, figures: list[int]) -> list[int]:

@@ -109,6 +109,8 @@ class Rows:
         self._summaries: list[int] = []
         self._summary = "(?!)"
         top = list(islice(iter(self._line, ""), _MAX_LINES_ABOVE_HEADER + _LINES_TO_SHOW))
+        if any(line.count(mark) >= MAX_COLUMNS for line in top for mark in _DELIMITERS):
+            raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns: split it")
         by_delimiter = {mark: [_cells(line, mark) for line in top] for mark in _DELIMITERS}
         found = (
             (number, delimiter, rows, below)
@@ -246,8 +248,6 @@ class Rows:
         return bool(re.fullmatch(self._summary, row[0].strip()))
 
     def _check_top(self, above: Sequence[Cells]) -> None:
-        if len(self.header) > MAX_COLUMNS:
-            raise InputError(f"{self.path} has more than {MAX_COLUMNS:,} columns: split it")
         for line, row in enumerate(above, start=1):
             is_whole = len(row) == len(self.header) and _is_data(row)
             if is_whole and sum(map(is_number, row)) > max(len(row) / 2, 1):

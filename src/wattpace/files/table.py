@@ -159,7 +159,10 @@ def read_columns(
 
 
 def _tidied(texts: list[str], codes: Codes) -> Labels:
-    """With texts that look the same made one, whatever their spaces and accents are made of."""
-    merged = Texts()
-    recoded = merged.encode([unicodedata.normalize("NFC", " ".join(t.split())) for t in texts])
-    return Labels(list(merged.codes), codes if len(merged.codes) == len(texts) else recoded[codes])
+    """With texts made one that differ only in case, or in what spaces and accents are made of."""
+    tidy, merged = [unicodedata.normalize("NFC", " ".join(text.split())) for text in texts], Texts()
+    recoded = merged.encode([text.casefold() for text in tidy])
+    if len(merged.codes) == len(texts):
+        return Labels(tidy, codes)
+    firsts = np.unique(recoded, return_index=True)[1]
+    return Labels([tidy[first] for first in firsts], recoded[codes])

@@ -25,6 +25,7 @@ _MOST_OVER_USUAL, _ALWAYS_POSSIBLE_W, _NEVER_POSSIBLE_W = 20, 3000.0, 30_000.0
 # A sensor that changes in a third of its readings does not stay the same sixty times by chance.
 _LIVELY_SHARE, _STUCK_READINGS, _STUCK_S = 1 / 3, 60, 3600.0
 _FEWEST_TO_JUDGE = 12
+_SWITCHED_OFF_SHARE = 0.25  # if most servers read 0 W this often, it is how they rest
 _TOTAL_WITHIN = 0.02
 
 
@@ -59,7 +60,7 @@ def align(servers: Sequence[Series], *, zero_is_real: bool = False) -> Aligned:
         row[:], count = _nearest(series, clock, min(max(own_step_s, step_s), 10 * step_s))
         bridged += count
     if bridged:
-        notes.append(f"filled {bridged:,} places in short gaps with the server's nearest reading")
+        notes.append(f"filled short gaps with the server's nearest reading, {bridged:,} in all")
     names = [series.name for series in servers]
     if faster := [n for n, own in zip(names, own_steps_s, strict=True) if own < 0.75 * step_s]:
         notes.append(
@@ -101,15 +102,19 @@ def _possible(servers: Sequence[Series], zero_is_real: bool, notes: list[str]) -
     """Without blank or impossible readings, and without the servers that then have none."""
     usual_w = [_usual_w(series.watts) for series in servers]
     most_w = max(_NEVER_POSSIBLE_W, _MOST_OVER_USUAL * float(np.median(usual_w)))
+    zero_shares = [
+        np.count_nonzero(s.watts == 0) / max(len(s.watts), 1) for s in servers if s.watts.any()
+    ]
+    zero_is_real |= bool(zero_shares) and bool(np.median(zero_shares) > _SWITCHED_OFF_SHARE)
     kept, unread, wrong, count = [], [], [], 0
     for series, usual in zip(servers, usual_w, strict=True):
         watts = series.watts
         limit_w = min(max(_MOST_OVER_USUAL * usual, _ALWAYS_POSSIBLE_W), most_w)
         is_real = ((watts >= 0) if zero_is_real else (watts > 0)) & (watts <= limit_w)
-        if is_real.all() and len(watts) > 1:
+        if is_real.all() and len(watts) > 1 and usual:
             kept.append(series)
             continue
-        if np.count_nonzero(is_real) < 2:  # one alone is likelier a misspelt name
+        if np.count_nonzero(is_real) < 2 or not usual:  # one alone is likelier a misspelt name
             unread.append(series.name)
             continue
         kept.append(Series(series.name, series.seconds[is_real], watts[is_real]))
@@ -119,10 +124,10 @@ def _possible(servers: Sequence[Series], zero_is_real: bool, notes: list[str]) -
     if not kept:
         raise InputError("no server has two readings above 0 W: export some hours of their power")
     if unread:
-        notes.append(f"left out {listed('server', unread)}, with one reading or none")
+        notes.append(f"left out {listed('server', unread)}, with one true reading or none")
     if wrong:
         notes.append(
-            f"took {count:,} impossible readings, such as 0 W or 65,535 W, as missing, in "
+            f"took impossible readings such as 0 W or 65,535 W for gaps, {count:,} in all, in "
             f"{listed('server', wrong)}"
         )
     return kept

@@ -20,6 +20,7 @@ from wattpace.rack.planning.sprinting import Powers
 
 MOST_LOSS = 0.01
 _ENOUGH = 1 - MOST_LOSS - 1e-9
+_FEW_WATTS = 30  # as kilowatts, it is more than any server draws
 _SPRINTING_STEPS = 4  # of bisection, each of which plays the mechanism
 
 
@@ -56,6 +57,12 @@ def make_plan(demand: Demand, rating_w: float, tolerance: float = TOLERANCE) -> 
             f"{demand.servers:,} servers draw {demand.servers * demand.idle_w:,.0f} W when idle at "
             f"{demand.idle_w:.4g} W each, and the rating is {rating_w:,.0f} W. Give the rating "
             "for all of them, choose one rack's with --servers, or correct --idle"
+        )
+
+    if budget_w > demand.peak_w * (100 if demand.peak_w < _FEW_WATTS else 1e6):
+        raise InputError(
+            f"no server draws more than {demand.peak_w:.4g} W, and the rating is {rating_w:g} W. "
+            "If the readings are in kW, end their headings with (kW). Otherwise correct --rating"
         )
 
     def way(drawn_w: Callable[[float], Array]) -> Way:
