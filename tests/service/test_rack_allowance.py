@@ -40,7 +40,7 @@ def test_a_balance_covers_sprints_out_of_turn_and_overspending_is_fined(config, 
     assert rack.balance_of(A) == pytest.approx(16 * rack.published.bulletin.allowance)
     play(rack, "a", rounds=4)
     play(rack, "a", rounds=4)
-    assert rack.balance_of(A) == 0
+    assert rack.balance_of(A) == -1
     assert accounts.account(ledger, 1, 6, 1)["epochs"][0]["amount"] == 3 * config.fine
     assert billed(ledger, "amount")["b"] == 0
 

@@ -12,7 +12,8 @@ Amount = TypeVar("Amount", float, NDArray[Any])
 _RAMP_ROUNDS = 16
 
 # A server's balance of sprints. It can save up for a burst of some hundreds of rounds.
-FIRST_BALANCE, _MOST_SAVED = 16.0, 128.0
+# Turns can leave a small debt, so that one missed while cooling does not buy a sprint out of turn.
+FIRST_BALANCE, _MOST_SAVED, MOST_OWED = 16.0, 128.0, 1.0
 
 Mode = Literal["turns", "allowance", "search", "price"]
 
@@ -28,9 +29,9 @@ def turn(
 def balance_after(balance: Amount, allowance: float, sprinted: Any) -> Amount:
     """A server's balance after an open round of an epoch with an allowance.
 
-    Turns draw on it too, so a server that takes them saves nothing. They leave no debt.
+    Turns draw on it too, so a server that takes them saves nothing.
     """
-    after: Amount = np.minimum(np.maximum(balance + allowance - sprinted, 0.0), _MOST_SAVED)
+    after: Amount = np.minimum(np.maximum(balance + allowance - sprinted, -MOST_OWED), _MOST_SAVED)
     return after
 
 

@@ -200,9 +200,11 @@ class Learner:
         if not lowest <= float(signal) <= 1e100:
             name = "queue length" if self._wait_cost else "gain"
             raise InputError(f"the {name} is {signal}; give a number from {lowest} to 1e100")
-        for name, value in ("price", price), ("allowance", allowance), ("balance", balance):
+        for name, value in ("price", price), ("allowance", allowance):
             if not 0 <= value < math.inf:
                 raise InputError(f"the {name} is {value}; give a finite number from 0 up")
+        if not math.isfinite(balance):
+            raise InputError(f"the balance is {balance}; give a finite number")
         facts = float(signal), bool(active), bool(on_turn)
         kind = self._stay_cooling, self._wait_cost
         if allowance:

@@ -28,7 +28,7 @@ _FIRST_CREDIT_ROUNDS, _MOST_CREDIT_ROUNDS, _EARNED_SHARE = 1200, 2400, 0.8
 # An allowance is sized for less risk than is earned. If the credit runs out all the same, the rack
 # is mostly one of turns, which gains little by the risk, so it is earned back slowly.
 _ALLOWANCE_RISK_SHARE, _EARNED_SHARE_ON_TURNS = 0.7, 0.25
-# A price that is overrun twice within the first of these gives way to an allowance for the second.
+# A jump in demand can overrun the price twice. After a third time it gives way to an allowance.
 _FORGIVEN_ROUNDS, _UNPRICED_ROUNDS = 3600, 7200
 _DRIFT = 0.01  # of the true fraction in an epoch, for the published filter
 
@@ -209,7 +209,7 @@ class Mechanism:
             elif emergencies and peaks_are_shared(
                 fraction * stretch / safe, noise * stretch / safe
             ):
-                self._now.overruns += 2
+                self._now.overruns += 3
 
     def _spend(self, emergencies: int) -> None:
         now, tolerance = self._now, self.terms.tolerance
@@ -223,7 +223,7 @@ class Mechanism:
         """A price moves once an epoch, so it cannot follow demand that swings all at once."""
         now, rounds = self._now, self.terms.rounds_per_epoch
         now.unpriced_rounds = max(now.unpriced_rounds - rounds, 0)
-        if now.overruns > 1:
+        if now.overruns > 2:
             now.overruns, now.unpriced_rounds = 0.0, _UNPRICED_ROUNDS
         now.overruns = max(now.overruns - rounds / _FORGIVEN_ROUNDS, 0.0)
 

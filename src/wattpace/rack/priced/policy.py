@@ -10,7 +10,7 @@ from wattpace.rack.game import Game, play_round
 from wattpace.rack.kernels import kernel, new_key
 from wattpace.rack.policy import Metered, Policy, Settlement
 from wattpace.rack.priced import privacy
-from wattpace.rack.priced.bulletin import FIRST_BALANCE, balance_after, turn
+from wattpace.rack.priced.bulletin import FIRST_BALANCE, turn
 from wattpace.rack.priced.learner import (
     LONGEST_WAIT_ROUNDS,
     STATE_SIZE,
@@ -19,12 +19,11 @@ from wattpace.rack.priced.learner import (
     first_states,
 )
 from wattpace.rack.priced.mechanism import Mechanism, Terms
-from wattpace.rack.priced.swapping import SWAP_STATE_SIZE, note_emergency
+from wattpace.rack.priced.swapping import SWAP_STATE_SIZE, next_balance, note_emergency
 from wattpace.rack.scenario import Breaker, Scenario
 from wattpace.rack.workloads import Queue, Trace, Workload
 
 _turn = kernel()(turn)
-_balance_after = kernel()(balance_after)
 _NEVER = 2**62
 
 
@@ -196,6 +195,6 @@ def _play_allowance(
         play_round(game)
         for i in range(seats):
             out_of_turn[i] += sprinted[i] & ~on_turn[i] & (balances[i] < 1)
-            balances[i] = _balance_after(balances[i], allowance, sprinted[i])
+            balances[i] = next_balance(balances[i], allowance, sprinted[i])
             if rack["recovering"]:
                 note_emergency(swap_states[i])

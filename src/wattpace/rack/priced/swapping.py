@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wattpace.rack.kernels import inlined
-from wattpace.rack.priced.bulletin import FIRST_BALANCE
+from wattpace.rack.priced.bulletin import FIRST_BALANCE, MOST_OWED, balance_after
 
 State = NDArray[np.float32]
 
@@ -37,6 +37,9 @@ _REST_ROUNDS = 7200.0
 _ROUNDS, _MEAN_GAIN, _TURNS_ACTIVE, _TURNS_SPRINTS, _WISHED, _TRUST, _RESTING = range(7)
 _PLAN_LEFT, _SWAPS, _HIGH, _LOW, _LOW_SHARE = range(7, 12)
 _ACTIVE, _GAIN, _SPRINTS, SWAP_STATE_SIZE = range(12, 12 + 4 * _RUNGS, _RUNGS)
+
+# Compiled here, so that a change to the balance's rules also renews the cache of what follows.
+next_balance = inlined(balance_after)
 
 
 @inlined
@@ -107,8 +110,8 @@ def wants_sprint(
     state[_RESTING] = max(state[_RESTING] - 1, 0.0)
     if state[_RESTING] or not state[_SWAPS]:
         return on_turn & (gain > 0)
-    # A turn costs no more than the balance holds.
-    worth: bool = relative > threshold * min(balance + allowance, 1.0)
+    # A turn costs less as the balance nears the most that can be owed, and then nothing.
+    worth: bool = relative > threshold * min((balance + MOST_OWED) / (1 + MOST_OWED), 1.0)
     return worth & (on_turn | (balance >= 1))
 
 
