@@ -8,7 +8,7 @@ import pytest
 from wattpace.cli import build_app
 from wattpace.cli.rack.plan import rack_plan
 from wattpace.errors import InputError
-from wattpace.rack.planning import Demand, choose_powers, make_plan, sprinting
+from wattpace.rack.planning import Demand, choose_powers, guess_idle_w, make_plan, sprinting
 from wattpace.service.agent.decider import Decider
 from wattpace.service.announcements import Seat
 from wattpace.service.coordinator.config import RackConfig
@@ -178,6 +178,13 @@ def test_a_changed_rack_toml_is_never_replaced(tmp_path):
 def test_a_question_with_no_answer_is_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         rack_plan(write(tmp_path / "w.csv", bursts(3, 20)), **options)
+
+
+def test_idle_is_neither_a_switched_off_server_nor_a_load_that_never_rests():
+    watts = bursts(20, 100)
+    watts[:, 0] = 12
+    assert guess_idle_w(watts) == pytest.approx(93, abs=2)
+    assert guess_idle_w(np.full_like(watts, 400)) == 200
 
 
 def test_kilowatts_that_do_not_say_so_are_not_taken_for_watts(tmp_path):

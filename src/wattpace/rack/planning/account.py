@@ -19,7 +19,7 @@ Rows = list[dict[str, Any]]
 def summarise(plan: Plan, demand: Demand, rating_w: float) -> dict[str, Any]:
     """The figures that `--json` prints."""
     ways = {"even": plan.even, "sprinting": plan.sprinting, "shared": plan.shared}
-    totals_w = demand.servers * demand.means_w
+    totals_w = demand.recorded_w
     return {
         "basis": "Modelled on recorded watts",
         "servers": demand.servers,
@@ -71,7 +71,7 @@ def _on_sharing(plan: Plan) -> str:
 def over_time(aligned: Aligned, demand: Demand) -> Rows:
     """The rack's highest total in each stretch, and an empty row where the recording breaks off."""
     firsts = np.arange(0, len(aligned.seconds), len(aligned.seconds) // _MOST_TIMES + 1)
-    totals_w = demand.servers * np.maximum.reduceat(demand.means_w, firsts)
+    totals_w = np.maximum.reduceat(demand.recorded_w, firsts)
     seconds = aligned.seconds[firsts]
     usual_s = np.median(np.diff(seconds))
     rows: Rows = []
@@ -101,8 +101,8 @@ def by_rating(demand: Demand, rating_w: float) -> Rows:
 def by_server(aligned: Aligned, demand: Demand, rating_w: float) -> Rows:
     """Each server's watts, and the share of its time that an even split would hold it back."""
     columns = {
-        "mean_w": demand.watts.mean(axis=0, dtype=np.float64).round(1),
-        "peak_w": demand.watts.max(axis=0).astype(np.float64).round(1),
+        "mean_w": aligned.watts.mean(axis=0, dtype=np.float64).round(1),
+        "peak_w": aligned.watts.max(axis=0).astype(np.float64).round(1),
         "time_over_even_split": np.mean(demand.watts > rating_w / demand.servers, axis=0),
         "stood_in": aligned.stood_in,
     }

@@ -14,12 +14,16 @@ Watts = NDArray[np.float32]
 
 _LEVELS = 4096
 _CELLS_AT_ONCE = 2**18  # few enough to stay in the cache
-_MOST_IDLE_OVER_PEAK = 0.5
+_MOST_IDLE_OVER_PEAK, _OFF_OVER_PEAK, _MOSTLY = 0.5, 0.04, 0.75
 
 
 def guess_idle_w(watts: Watts) -> float:
     """The first percentile of the readings. Servers that never rested get half of their peak."""
-    lowest_w, highest_w = np.percentile(watts[:: watts.size // 2_000_000 + 1], [1, 99])
+    sample = watts[:: watts.size // 2_000_000 + 1]
+    highest_w = np.percentile(sample, 99)
+    # A server that is switched off draws a few watts, and a few such say nothing of the rest.
+    is_on = sample > _OFF_OVER_PEAK * highest_w
+    lowest_w = np.percentile(sample[is_on] if is_on.mean() > _MOSTLY else sample, 1)
     return float(min(lowest_w, _MOST_IDLE_OVER_PEAK * highest_w))
 
 
@@ -29,6 +33,8 @@ class Demand:
     def __init__(self, watts: Watts, step_s: float, idle_w: float) -> None:
         """`watts` is [step, server]. A server is taken to draw its idle power at the least."""
         self.watts = np.maximum(watts, idle_w, dtype=np.float32)
+        self.recorded_w: Array = watts.sum(axis=1, dtype=np.float64)
+        """The rack's total in each step, as it was."""
         self.step_s, self.idle_w = step_s, idle_w
         self.servers = self.watts.shape[1]
         self.peak_w = float(self.watts.max())

@@ -89,7 +89,7 @@ def make_plan(demand: Demand, rating_w: float, tolerance: float = TOLERANCE) -> 
         powers=powers,
         tolerance=tolerance if played else 0.0,
         share_played=played.share_played if played else 0.0,
-        uncapped_over_rating=float(np.mean(demand.means_w > budget_w * (1 + 1e-7))),
+        uncapped_over_rating=float(np.mean(demand.recorded_w > rating_w * (1 + 1e-7))),
     )
 
 
