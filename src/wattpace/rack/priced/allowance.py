@@ -8,7 +8,6 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betainc
 
 from wattpace.rack.priced.steering import ELASTICITY
 
@@ -46,6 +45,8 @@ def _mean_excess(trials: int, chance: Array, limit: float) -> Array:
 
 
 def _at_least(count: int, trials: int, chance: Array) -> Array:
+    from scipy.special import betainc  # slow to import, and the provider's commands need none of it
+
     if not 0 < count <= trials:
         return np.full_like(chance, count == 0)
     return np.asarray(betainc(count, trials - count + 1, chance))
