@@ -12,6 +12,7 @@ from tests.tuner.systems import SERVER, drive, server
 from wattpace import Tuner
 from wattpace.errors import InputError
 from wattpace.tuner import POLICIES, Policy, Status
+from wattpace.tuner.policy import Static
 
 FLOOR = {"cpu_ghz": 1.0, "sockets": 1, "cores": 1}
 MIDDLE = {"cpu_ghz": 2.0, "sockets": 1, "cores": 4}
@@ -48,6 +49,8 @@ def test_an_unsafe_start_is_left_at_once_and_reported(policy):
     history = drive(tuner, server, 2)
     assert history.settings == [MIDDLE, FLOOR]
     assert tuner.status is Status.START_UNSAFE
+    drive(tuner, server, 8)
+    assert tuner.status is Status.OK
 
 
 @pytest.mark.parametrize("policy", SAFE_POLICIES)
@@ -127,6 +130,18 @@ def test_a_plugged_in_policy_gets_its_options_and_cannot_take_the_job_down():
     assert (tuner.ask(), tuner.status) == (FLOOR, Status.POLICY_FAILED)
 
 
+def test_a_plugged_in_policy_that_cannot_read_its_memory_is_an_input_error():
+    class Resume(Static):
+        def __init__(self, problem):
+            super().__init__(problem)
+            self.count = (problem.memory or {"count": 0})["count"]
+
+    memory = Tuner(SERVER, cap=80, policy=Resume).memory()
+    assert not Tuner(SERVER, cap=80, policy=Resume, memory=memory).remembered
+    with pytest.raises(InputError, match="cannot read its memory"):
+        Tuner(SERVER, cap=80, policy=Resume, memory=memory | {"learned": {"other": 1}})
+
+
 def test_a_reading_belongs_to_the_setting_asked_for_even_if_the_cap_changed_since():
     tuner = Tuner(SERVER, cap=120)
     drive(tuner, server, 40)
@@ -157,6 +172,8 @@ def test_a_reading_belongs_to_the_setting_asked_for_even_if_the_cap_changed_sinc
         ({"risk": 0}, "risk is 0"),
         ({"policy": "scope", "model": "tree"}, "model is 'tree'"),
         ({"memory": {"format": 2, "learned": {}}}, "upgrade wattpace"),
+        ({"memory": {"format": [1], "learned": {}}}, "damaged 'format'"),
+        ({"memory": {"format": 1, "learned": {"a": 1}}}, "does not name its policy"),
         ({"memory": [1]}, "not what Tuner.memory"),
     ],
 )

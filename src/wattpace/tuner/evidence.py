@@ -10,6 +10,7 @@ _READINGS_KEPT = 120
 _READINGS_TO_SHOW_SAFETY = 3
 _START_UP_READINGS = 15  # a job that is still starting draws less than it will
 _CLEARLY_LOWER = 0.9
+_READINGS_THAT_ARE_NOW = 5
 
 
 class _Reading(NamedTuple):
@@ -27,14 +28,26 @@ class Evidence:
         self._cap_at_start = problem.cap
         self._readings: deque[_Reading] = deque(maxlen=_READINGS_KEPT)
         self._count = 0
-        self.start_proved_unsafe = False
+        self._start_broke_cap_at: int | None = None
 
     def add(self, index: int, objective: float | None, safety: float) -> None:
         """Record one valid reading."""
         self._readings.append(_Reading(index, objective, safety, self._problem.cap))
         self._count += 1
-        if index == self._problem.start and safety >= max(self._problem.cap, self._cap_at_start):
-            self.start_proved_unsafe = True
+        if index == self._problem.start:
+            broke_cap = safety >= max(self._problem.cap, self._cap_at_start)
+            self._start_broke_cap_at = self._count if broke_cap else None
+
+    @property
+    def start_proved_unsafe(self) -> bool:
+        """Whether the start broke the cap when it was last run."""
+        return self._start_broke_cap_at is not None
+
+    @property
+    def start_just_broke_cap(self) -> bool:
+        """Whether that is news."""
+        broke_at = self._start_broke_cap_at
+        return broke_at is not None and self._count - broke_at < _READINGS_THAT_ARE_NOW
 
     def violations(self) -> list[_Reading]:
         """The unbroken run of readings at or over the cap up to now, newest first."""
@@ -50,11 +63,15 @@ class Evidence:
         return reading.safety >= max(reading.cap, self._problem.cap)
 
     def safest(self) -> int:
-        """The knobs' safest values, unless another setting has just read clearly lower."""
+        """The knobs' first values, unless they break the cap and another setting may not."""
         floor = self._problem.space.floor
         latest = {reading.setting: reading.safety for reading in reversed(self.violations())}
         if floor not in latest:
             return floor
+        # The order of a knob's values can be wrong, so the lowest reading has the next word.
+        seen = min(self._readings, key=lambda reading: reading.safety)
+        if seen.safety < self._problem.cap and seen.setting not in latest:
+            return seen.setting
         lowest = min(latest, key=latest.__getitem__)
         return lowest if latest[lowest] < _CLEARLY_LOWER * latest[floor] else floor
 

@@ -17,6 +17,7 @@ Indices = NDArray[np.intp]
 
 MAX_SETTINGS = 4_000_000
 MAX_KNOBS = 32
+_NEARBY, _NEAREST, _ANYWHERE, _SEARCHED = 800, 100, 100, 4000
 
 
 class Space:
@@ -76,6 +77,19 @@ class Space:
         order, sorted_keys = self._lookup
         found = order[np.searchsorted(sorted_keys, _keys(levels)) % len(order)]
         return np.compress((self.levels[found] == levels).all(axis=1), found)
+
+    def sample_around(self, centre: int, rng: np.random.Generator) -> Indices:
+        """In a large space, settings a few turns away at every scale, and some from anywhere."""
+        sizes = np.array(self.shape)
+        shape = (_NEARBY, len(sizes))
+        turned = rng.random(shape) < len(sizes) ** -rng.random((_NEARBY, 1))
+        steps = (sizes ** rng.random(shape)).astype(np.intp) * rng.choice([-1, 1], shape)
+        nearby = self.find(np.clip(self.levels[centre] + turned * steps, 0, sizes - 1))
+        # A sparse list may have no setting a few turns away, so the nearest of many are added.
+        many = rng.integers(len(self), size=_SEARCHED)
+        distances = np.abs(self.levels[many] - self.levels[centre]) @ (1 / sizes)
+        nearest = many[np.argpartition(distances, _NEAREST)[:_NEAREST]]
+        return np.concatenate([nearby, nearest, many[:_ANYWHERE]])
 
     @cached_property
     def _is_in_grid_order(self) -> bool:

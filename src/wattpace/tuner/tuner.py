@@ -79,7 +79,12 @@ class Tuner:
         rng, learned = np.random.default_rng(seed), self._recall(memory)
         self._problem = Problem(self.space, first, _checked_cap(cap), rng, learned, bool(throttled))
         self.idle = idle
-        self.policy: Policy = build(self._problem)
+        try:
+            self.policy: Policy = build(self._problem)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            if learned is None or isinstance(error, InputError):
+                raise
+            raise InputError(f"policy {name!r} cannot read its memory: start without it") from error
         self._evidence = Evidence(self._problem)
         self._asked = self._next = first
         self._has_reading = True
@@ -131,7 +136,7 @@ class Tuner:
 
     @property
     def remembered(self) -> bool:
-        """Whether the policy was given memory of these knobs to start from."""
+        """Whether `memory` was taken up. That of other knobs or another kind of tuner is not."""
         return self._problem.memory is not None
 
     @property
@@ -145,7 +150,7 @@ class Tuner:
             return Status.OK
         if any(reading.setting == self.space.floor for reading in self._evidence.violations()):
             return Status.CAP_UNMET
-        if self._evidence.start_proved_unsafe:
+        if self._evidence.start_just_broke_cap:
             return Status.START_UNSAFE
         return Status.OK if self.policy.expects_safety else Status.NO_SAFE_CANDIDATE
 
@@ -172,8 +177,12 @@ class Tuner:
             return None
         if not isinstance(memory, Mapping) or not isinstance(memory.get("learned"), Mapping):
             raise InputError("memory is not what Tuner.memory() returned: pass that, or None")
-        if memory.get("format") != MEMORY_FORMAT:
+        if not isinstance(memory.get("format"), int):
+            raise InputError("memory has a damaged 'format': start without it")
+        if memory["format"] != MEMORY_FORMAT:
             raise InputError(f"memory has format {memory.get('format')!r}: upgrade wattpace")
+        if not all(isinstance(memory.get(key), str) for key in self._identity):
+            raise InputError("memory does not name its policy and knobs: start without it")
         applies = all(memory.get(key) == value for key, value in self._identity.items())
         return (memory["learned"] or None) if applies else None
 

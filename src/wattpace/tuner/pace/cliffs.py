@@ -1,35 +1,35 @@
-"""Settings that broke the cap as soon as they were tried."""
+"""Tries that broke the cap. A smooth model alone would step past a cliff again and again."""
 
-from collections import deque
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wattpace.tuner.space import Indices, Space
+from wattpace.tuner.space import Floats
 
-_READINGS_KEPT = 200  # not for ever, since a spike from elsewhere can fall on a try
+_NEARLY_CERTAIN = 0.99
 
 
-class Cliffs:
-    """A smooth model would try just past a cliff again and again. The knobs' order rules it out."""
+@dataclass
+class Cliff:
+    """The cap is crossed somewhere between two rows of levels, one of them bolder in some knob."""
 
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        self._tries: deque[tuple[int, int, float]] = deque()
-        self._readings = 0
+    safe: Floats
+    failed: Floats
+    safety: float
+    """What was read at `failed`."""
+    expires_at: int
 
-    def observe(self, index: int, safety: float, is_failed_try: bool) -> None:
-        """Take a reading, which may be from a step up that broke the cap."""
-        self._readings += 1
-        if is_failed_try:
-            self._tries.append((self._readings, index, safety))
-        if self._tries and self._tries[0][0] < self._readings - _READINGS_KEPT:
-            self._tries.popleft()
+    def advance(self, levels: Floats) -> None:
+        """Take a setting that has read under the cap."""
+        if 0 < (share := self._shares(levels)) < 1:
+            self.safe = self.safe + share * (self.failed - self.safe)
 
-    def lie_beyond(self, indices: Indices, cap: float) -> NDArray[np.bool_]:
-        """Which settings are, in every knob, at least as bold as a try that read over this cap."""
-        beyond = np.zeros(len(indices), dtype=bool)
-        for _, index, safety in self._tries:
-            if safety >= cap:
-                beyond |= (self._space.levels[indices] >= self._space.levels[index]).all(axis=1)
-        return beyond
+    def risks(self, levels: Floats) -> Floats:
+        """−log(the chance that each setting stops short), if any place is as likely as another."""
+        return np.asarray(-np.log1p(-self._shares(levels).clip(0, _NEARLY_CERTAIN)))
+
+    def _shares(self, levels: Floats) -> Floats:
+        """How much of the way each setting has gone in every knob."""
+        raised = self.failed > self.safe
+        gone = (levels - self.safe) / np.where(raised, self.failed - self.safe, 1)
+        return np.asarray(np.where(raised, gone, levels >= self.failed).min(axis=-1))

@@ -3,6 +3,7 @@
 import math
 
 _SMALLEST_SHARE = 0.02
+_LARGEST = 1e300  # a quotient of extreme readings can overflow
 
 
 class ObjectiveScale:
@@ -19,7 +20,7 @@ class ObjectiveScale:
         if self._is_signed or objective < 0:
             if not self._is_signed:
                 self._magnitude, self._is_signed = max(self._magnitude, -objective), True
-            return math.asinh(objective / self._magnitude)
+            return math.asinh(max(min(objective / self._magnitude, _LARGEST), -_LARGEST))
         if objective > 0:
             self._magnitude = objective
             return math.log(objective)

@@ -4,62 +4,96 @@ import math
 
 import numpy as np
 
-from wattpace.errors import InputError
-from wattpace.tuner.pace.policy import _groundwork
-from wattpace.tuner.pace.pool import Pool, sample_around
-from wattpace.tuner.pace.scale import ObjectiveScale
-from wattpace.tuner.pace.slots import Slots
-from wattpace.tuner.pace.tracker import Tracker
-from wattpace.tuner.policy import Policy, Problem
-
-_LEAST_DUTY = 0.02
-_LIGHT_BELOW = 0.9  # of the cap
-_WORTH_LEAVING_THE_TOP = 0.05
+from wattpace.tuner.pace.learner import Learner
+from wattpace.tuner.pace.recall import Point
+from wattpace.tuner.policy import Problem
+from wattpace.tuner.space import Floats
 
 
-class ThrottledPace(Policy):
+class ThrottledPace(Learner):
     """Learns what each setting would draw and do unthrottled. `risk` scales its optimism."""
 
     def __init__(self, problem: Problem, *, risk: float = 1.0) -> None:
-        super().__init__(problem)
-        if not 0 < risk < math.inf:
-            raise InputError(f"risk is {risk!r}: give a number above 0, where 1 is the default")
-        self._optimism = 0.5 * risk**0.25
-        self._features, priors, self._whole_space = _groundwork(problem.space)
-        self._safety, self._objective = Tracker(priors.safety), Tracker(priors.objective)
-        self._slots = Slots(self._features, self._free_slot)
-        self._scale = ObjectiveScale()
-        self._current = problem.start
-        self._has_been_throttled = False
+        super().__init__(problem, risk, self.constants.lags[:1])
+        self._optimism = self.constants.throttled_optimism * risk**0.25
+        self._top = self._row(problem.space.top)
+        self._heaviest: Point | None = None
+        self._lowest = math.inf
+        self._light_readings = self._held_readings = 0
 
     def observe(self, index: int, objective: float | None, safety: float) -> None:
-        problem = self.problem
-        duty, idle = max(problem.duty or 1.0, _LEAST_DUTY), problem.idle or 0.0
-        self._has_been_throttled |= duty < 1 or safety > _LIGHT_BELOW * problem.cap
-        self._current = index
-        row = self._slots.use(index)
-        unthrottled = idle + max(safety - idle, 0) / duty
-        self._safety.update(row, math.log(max(unthrottled, problem.cap / 1000)))
+        constants, cap, duty = self.constants, self.problem.cap, self.problem.duty
+        has_moved = index != self._current
+        self._current, row, self._lowest = index, self._row(index), min(self._lowest, safety)
+        if duty is not None and duty < constants.least_duty:
+            return
+        if duty is None and safety > constants.binding_share * cap:
+            # A hardware limit shows only that the job would draw at least the cap.
+            least = math.log(cap) + constants.hidden_excess * (index == self.problem.space.top)
+            if not self._safety.readings or row @ self._safety.mean < least:
+                self._safety.update(row, least + constants.peak_doubt)
+            duty = float(self._duties(row @ self._safety.mean))
+        else:
+            duty, idle = duty or 1.0, self._idle_share()
+            share = idle + (min(safety / cap, 1 / constants.resolution) - idle) / duty
+            self._safety.update(row, math.log(max(share, constants.resolution)) + math.log(cap))
         if (log_objective := self._scale.convert(objective)) is not None:
             self._objective.update(row, log_objective - math.log(duty))
 
-    def choose(self) -> int:
-        problem, pool = self.problem, self._whole_space
-        if not self._has_been_throttled:
-            return problem.start
-        if not pool:
-            kept = np.append(self._slots.settings, problem.space.top)
-            indices = sample_around(problem.space, self._current, kept, problem.rng)
-            pool = Pool(indices, self._features.of(indices))
-        row = self._slots.use(self._current)
-        gain = self._slots.forecast(pool, self._objective.belief().through(row, 0))
-        draws = np.exp(self._slots.forecast(pool, self._safety.belief()).means.clip(max=80))
-        idle = min(problem.idle or 0.0, 0.99 * problem.cap)
-        duties = (problem.cap - idle) / np.maximum(draws - idle, problem.cap - idle)
-        score = gain.means + np.log(duties) + self._optimism * np.sqrt(gain.variances)
-        score[pool.indices.searchsorted(problem.space.top)] += _WORTH_LEAVING_THE_TOP
-        return int(pool.indices[score.argmax()])
+        mean = self._safety.mean
+        self._light_readings = 0 if self._binds(self._top @ mean) else self._light_readings + 1
+        self._held_readings = 0 if has_moved or self._light_readings else self._held_readings + 1
+        if not self._heaviest or self._heaviest[0] @ mean > self._heaviest[1]:
+            self._heaviest = row, float(row @ mean)
 
-    def _free_slot(self, slot: int) -> None:
-        self._safety.free_slot(slot)
-        self._objective.free_slot(slot)
+    def choose(self) -> int:
+        constants, top, weights = self.constants, self.problem.space.top, self._safety.mean
+        readings, light_readings = self._safety.readings, self._light_readings
+        if not readings and self._current != top:
+            return self._current
+        binds = bool(readings) and self._binds(self._top @ weights)
+        if not binds:
+            # The top is held for a light job, unless it has been heavy lately or in its last run.
+            is_starting = light_readings == readings
+            if light_readings > constants.light_readings or (is_starting and not self._lessons):
+                return top
+            if is_starting and self._lessons:
+                weights = self._safety.start.through(*self._lessons.peak).mean
+
+        indices, rows = self._pool()
+        scores = rows @ self._objective.mean + np.log(self._duties(rows @ weights))
+        scores[indices.searchsorted(top)] += constants.top_bonus
+        scores[indices.searchsorted(self._current)] += constants.stickiness
+        if not binds:
+            return int(indices[scores.argmax()])
+        kept = self._shortlist(indices, scores.copy())
+        moves = rows[kept] - self._row(self._current)
+        variances = self._objective.variances(moves)
+        hopes = self._optimism * np.sqrt(variances)
+        # A job that stays throttled will repay a try that a short or bursty one would not.
+        restlessness = min(
+            self._held_readings // constants.restless_readings, constants.most_restless
+        )
+        doubts = np.sqrt(variances + self._safety.variances(moves))
+        hopes += restlessness * np.maximum(doubts - constants.top_bonus, 0)
+        return int(indices[kept[(scores[kept] + hopes).argmax()]])
+
+    def _peak(self) -> Point:
+        assert self._heaviest, "there has been a reading"
+        return self._heaviest
+
+    def _binds(self, log_draw: Floats) -> bool:
+        return bool(log_draw > math.log(self.constants.binding_share * self.problem.cap))
+
+    def _idle_share(self) -> float:
+        """Idle power over the cap. A cap at or under it leaves the job a sliver."""
+        constants, cap, idle = self.constants, self.problem.cap, self.problem.idle
+        if idle is None:
+            idle = min(constants.idle_share * cap, self._lowest)
+        return min(idle / cap, constants.binding_share)
+
+    def _duties(self, log_draws: Floats) -> Floats:
+        """The share of time that the throttle would let the job run at these unthrottled draws."""
+        idle, most = self._idle_share(), -math.log(self.constants.resolution)
+        shares = np.exp(np.clip(log_draws - math.log(self.problem.cap), 0, most))
+        return np.asarray((1 - idle) / (shares - idle))

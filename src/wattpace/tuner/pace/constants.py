@@ -1,0 +1,92 @@
+"""Every number that steers pace. Gains, prices and deviations are in logs, so 0.01 is 1%."""
+
+from dataclasses import dataclass
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Constants:
+    """docs/pace.md gives the scores that these enter, and what each mechanism is worth."""
+
+    # Both scores.
+    stickiness: float = 0.015  # the gain that a change of setting must promise
+    shortlist: int = 128  # the settings whose variances are worked out
+
+    # The score with no throttle.
+    price: float = 3.4  # the readings' work that one violation is worth
+    tail: float = 1.8  # the logistic curve nearest to a normal, with heavier tails
+    margin: float = 0.35  # over the peak, in jitters
+    first_margin: float = 1.9  # the same, added at first and falling as 1 / √readings
+    patience: float = 3.0  # the horizon's growth with each reading since a new setting was tried
+    longest_horizon: float = 40.0  # readings
+    keenest_readings: int = 250  # of waiting, after which optimism grows no more
+    optimism: float = 0.19  # deviations of the gain, times √(horizon + the wait)
+    daring: float = 0.6  # deviations of the safety reading, times log(horizon)
+    recent_settings: int = 12  # a return to one of these is no try
+    short_stay: int = 20  # readings
+    back_off: float = 4  # the growth of the wait for a setting each time that it is soon left
+    cliff_readings: int = 200  # for which a try that broke the cap is heeded
+    cliff_gap: float = 0.4  # over its forecast, where such a try says nothing of the slopes
+    resolution: float = 0.01  # of the cap: a lower reading does not show how near the cap is
+    careful_step: float = 0.1  # of a knob's values, after such a reading
+
+    # The peak.
+    window: int = 90  # readings
+    spike_share: float = 0.03  # of the window, left out at the top
+    discount: float = 0.85  # deviations taken off a reading at another setting
+    light_gap: float = 0.25  # below the peak, where a light phase begins
+    light_growth: int = 4  # of the wait for a heavy phase, whenever it was too short
+    longest_wait: int = 5760  # readings
+
+    # The start-up.
+    hazard: float = 1.1  # the weight of a phase that the job has not reached yet
+    hazard_decay: float = 0.9  # for each reading
+    waking: float = 1.7  # how far a rise of the peak brings the hazard back
+    busy_odds: float = 0.27  # that a job is at full load from its first reading
+    distrust: float = 0.4  # the share of a light job's lessons that each reading undoes
+    memory_odds: float = 10.0  # for a remembered peak, against the imagined servers
+    peak_doubt: float = 0.1  # how far a peak varies from run to run
+
+    # The score behind a throttle.
+    throttled_optimism: float = 0.6  # deviations of the gain
+    restless_readings: int = 12  # throttled at one setting, for each deviation more
+    most_restless: int = 2  # deviations
+    top_bonus: float = 0.06  # the gain that any setting but the top must promise
+    binding_share: float = 0.95  # of the cap: where a throttle begins to act
+    light_readings: int = 20  # that the top would run unthrottled, before it is held
+    least_duty: float = 0.02  # below this, a reading is all noise
+    hidden_excess: float = 0.15  # the top's draw over the cap, while a hardware limit hides it
+    idle_share: float = 0.25  # of the cap, until idle power is known
+
+    # The filter.
+    deviations: tuple[float, ...] = (0.005, 0.015, 0.05, 0.16, 0.55)  # of noise and of jumps
+    wander: float = 0.14  # the level's step, as a share of the noise
+    rare_odds: float = 0.25  # of any other kind of interval, against noise of the second size
+    shares_memory: Range = (2, 40)  # the readings that the kinds' shares span, first and last
+    misfit: float = 0.016  # what the features miss at any one setting
+    drift: float = 0.0005  # the share of the lessons that each reading undoes
+    jump_drift: float = 0.3  # the same, for each squared jump of the level
+    memory_doubt: float = 0.1  # the share of the prior's covariance that is added to a memory
+    # Readings of delay, and the weight of the previous reading in a running average.
+    lags: tuple[Range, ...] = ((0, 0), (1, 0), (2, 0), (3, 0), (0, 0.7))
+    lag_log_odds: float = -2.5  # of each lag but the first
+
+    # The prior for any knob: elasticities at its first and last values, and their deviation.
+    safety_slopes: tuple[float, float, float] = (0.33, 0.9, 0.48)
+    objective_slopes: tuple[float, float, float] = (0.5, 0.1, 0.6)
+    smoothness: float = 0.75  # the share of a knob's range over which its slopes are alike
+    interaction: float = 0.2  # the deviation of a pair's weight
+    hardware_doubt: float = 0.25  # the share of that doubt that is left for a hardware knob
+    log_full_load: Range = (0.85, 1.9)  # over idle
+
+    # The imagined servers. Powers are in units of one socket's idle power.
+    serial_share: Range = (0, 0.97)  # cubed
+    memory_share: Range = (0, 0.85)  # squared
+    smt_gain: Range = (-0.15, 0.3)
+    socket_toll: Range = (0, 0.7)  # the exponent of the slowdown
+    uncore_power: Range = (0.4, 5)
+    core_power: Range = (1.3, 14)
+    other_power: Range = (0, 1.15)  # to the fourth: fans, disks and neighbours on the same meter
+    clock_exponent: Range = (1.5, 3)  # of power, for the core clock
+    uncore_exponent: Range = (1, 2.5)
