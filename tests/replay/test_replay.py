@@ -14,7 +14,7 @@ from wattpace.replay.models import MODEL_GROUPS, load_traces, modelled_trace
 from wattpace.replay.protocol import cap_watts, protocol_cases, summarise
 from wattpace.replay.scoring import REPLAY_POLICIES, Case, replay
 from wattpace.replay.trace import read_trace
-from wattpace.tuner import Policy
+from wattpace.tuner import POLICIES, Policy
 
 CONVERTER = Path(__file__).parents[2] / "benchmarks" / "convert_scope_pickles.py"
 RUNS = {1: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19], 2: [20, 21, 22, 23, 24], 4: [40, 50, 60, 70]}
@@ -106,6 +106,9 @@ def test_the_default_beats_scope_on_modelled_machines_that_break_the_servers_hab
 def test_scope_and_the_default_on_the_published_recordings(reference_data):
     traces = map(read_trace, sorted(reference_data.glob("hibench/*.csv.gz")))
     cases = protocol_cases(traces)
+    throttled = means(cases[::5], "pace-throttled")
+    assert throttled["over_oracle"] <= 1.08
+    assert throttled["violation_pct"] <= 0.1
     scope, pace = means(cases, "scope"), means(cases, "pace")
     assert scope["speedup"] >= 1.2
     assert scope["violation_pct"] <= 2.5
@@ -146,6 +149,8 @@ def test_bad_input_exits_2_with_one_message(wattpace, trace_file, arguments, mes
         ("cores,second,watts\n1,0,10\n1,1,\n", "line 3: watts is empty"),
         ("cores,second,watts\n1,0,-4\n", "line 2: watts is -4"),
         ("second,watts\n0,10\n", "has no knob"),
+        ("cores,watts,speed\n1,10,3\n", "no column second or work_per_s"),
+        ("cores,watts,work_per_s\n1,10,3\n2,12,0\n", "line 3: work_per_s is 0"),
     ],
 )
 def test_a_damaged_trace_is_refused_at_its_line(tmp_path, text, message):
@@ -176,3 +181,49 @@ def test_the_converter_runs_nothing_in_a_pickle(tmp_path):
     (tmp_path / "odd.pkl").write_bytes(pickle.dumps(MakesAFile()))
     assert "not one of the published" in convert(tmp_path / "odd.pkl", tmp_path).stderr
     assert not (tmp_path / "made").exists()
+
+
+SWEEP = "cores,watts,work_per_s\n1,50,10\n2,70,18\n2,74,22\n4,98,30\n8,150,40\n"
+
+
+def test_a_sweep_is_scored_by_the_work_of_two_minutes(tmp_path):
+    (tmp_path / "job.csv").write_text(SWEEP)
+    sweep = read_trace(tmp_path / "job.csv")
+    cases = protocol_cases([sweep], starts_of_each_kind=1)
+    assert [case.cap_w for case in cases] == pytest.approx(np.array([80, 105, 130]) / 0.97)
+    # 98 W is within the noise of a 100 W cap, so the best is the mean of the two-core rows.
+    static, oracle = (replay(Case(sweep, 100, 0), policy) for policy in ("static", "oracle"))
+    assert len(static.steps) == 120
+    assert np.std(static.true_watts) == pytest.approx(0.015 * 50, rel=0.2)
+    assert (static.score.share_of_best, static.score.speedup) == pytest.approx((0.5, 1))
+    assert (oracle.score.share_of_best, oracle.score.speedup) == pytest.approx((1, 2))
+    assert means(cases, "pace")["share_of_best"] > 0.9
+
+
+def test_the_command_runs_every_policy_that_suits_a_sweep(wattpace, tmp_path):
+    (tmp_path / "job.csv").write_text(SWEEP)
+    done = wattpace("replay", tmp_path / "job.csv", "--policy=all", "--starts=1", "--json")
+    summary = json.loads(done.stdout)
+    assert summary["basis"] == "Replayed on sweeps with modelled noise"
+    assert [row["policy"] for row in summary["results"]] == [*POLICIES, "offline", "oracle"]
+    with pytest.raises(InputError, match="does not show the idle power"):
+        replay(Case(read_trace(tmp_path / "job.csv"), 100, 0), "throttle")
+
+
+def test_learning_behind_the_throttle_beats_the_throttle_alone_and_an_ideal_rapl():
+    policies = ["pace-throttled", "rapl-ideal", "throttle"]
+    cases = protocol_cases([modelled_trace("classify")], ["p40", "p70"], 1)
+    summary = compare(cases, policies).summary()
+    learner, rapl, alone = (row["over_oracle"] for row in summary["results"])
+    assert learner < 1.05 < rapl < alone
+    assert all(row["modelled"] and row["violation_pct"] < 0.1 for row in summary["results"])
+    assert summary["basis"].endswith("with the throttle or RAPL modelled")
+
+
+def test_the_ideal_rapl_keeps_all_cpus_and_takes_the_clock_that_gets_most_done(tmp_path):
+    runs = {(1, 1): [10] * 12, (1, 2): [30] * 8, (2, 1): [20] * 2, (2, 2): [110] * 4}
+    rows = [f"{f},{n},{t},{w}" for (f, n), watts in runs.items() for t, w in enumerate(watts)]
+    (tmp_path / "job.csv").write_text("\n".join(["cpu_ghz,cores,second,watts", *rows]))
+    trace = read_trace(tmp_path / "job.csv")
+    times_s = [replay(Case(trace, cap_w, 0), "rapl-ideal").score.time_s for cap_w in (40, 90)]
+    assert times_s == pytest.approx([8, 4 / 0.8], rel=0.01)

@@ -9,17 +9,17 @@ from cyclopts import Parameter
 from wattpace.cli.output import print_json, print_table, progress
 from wattpace.errors import InputError
 from wattpace.files.results import ResultsFolder
-from wattpace.replay.baselines import clock_knobs
 from wattpace.replay.comparison import compare
 from wattpace.replay.models import load_traces
-from wattpace.replay.protocol import STARTS_OF_EACH_KIND, THESIS_CAPS, protocol_cases
-from wattpace.replay.scoring import REPLAY_POLICIES
+from wattpace.replay.protocol import STARTS_OF_EACH_KIND, protocol_cases
+from wattpace.replay.scoring import REPLAY_POLICIES, policies_for
 from wattpace.tuner import DEFAULT_POLICY
 from wattpace.tuner.regressors import MODELS
 
 _COLUMNS = {
     "speedup": "speed-up",
     "over_oracle": "time / oracle",
+    "share_of_best": "share of best",
     "violation_pct": "over cap %",
     "violation_magnitude": "magnitude",
     "coverage_pct": "coverage %",
@@ -31,11 +31,11 @@ _COLUMNS = {
 
 def replay(
     *traces: Annotated[
-        str, Parameter(help="Trace files, or model:server, model:awkward or model:JOB.")
+        str, Parameter(help="Trace files, sweeps, or model:server, model:awkward or model:JOB.")
     ],
     cap: Annotated[
         list[str] | None,
-        Parameter(help="70W, or a percentile of peaks such as p60. Repeatable. Default: p40-p80."),
+        Parameter(help="70W, or a percentile of peaks such as p60. Repeatable. Default: several."),
     ] = None,
     policy: Annotated[
         list[str] | None,
@@ -70,9 +70,9 @@ def replay(
     policies = [name.strip() for names in policy or [DEFAULT_POLICY] for name in names.split(",")]
     loaded = load_traces(traces)
     if "all" in policies:
-        has_clocks = all(any(clock_knobs(trace.space)) for trace in loaded)
-        policies = [name for name in REPLAY_POLICIES if name != "rapl" or has_clocks]
-    cases = protocol_cases(loaded, cap or THESIS_CAPS, starts, seed)
+        usable = [policies_for(trace) for trace in loaded]
+        policies = [name for name in REPLAY_POLICIES if all(name in names for names in usable)]
+    cases = protocol_cases(loaded, cap, starts, seed)
     options = {"risk": risk, "gamma": gamma, "interval": interval, "model": model}
     folder = ResultsFolder.create(out) if out else None
     with progress("Replaying") as report:
@@ -96,7 +96,7 @@ def print_comparison(summary: dict[str, Any]) -> None:
         f"{summary['basis']}: means over {results[0]['runs']:,} runs.",
         ["policy", *(_COLUMNS[name] for name in columns)],
         [
-            [row["policy"] + (" (modelled)" if row["policy"] == "rapl" else "")]
+            [row["policy"] + (" (modelled)" if row["modelled"] else "")]
             + [f"{row[name]:.2f}" if math.isfinite(row[name]) else "" for name in columns]
             for row in results
         ],

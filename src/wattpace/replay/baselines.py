@@ -61,7 +61,7 @@ def _offline_predictions(trace: Trace, sample_share: float) -> tuple[Floats, Flo
     points = trace.space.scaled(np.arange(size))
     peaks_w, times_s = (
         GaussianProcess(points[sampled], values[sampled].astype(float)).mean(points)
-        for values in (trace.peaks_w, trace.lengths_s)
+        for values in (trace.peaks_w, trace.times_s)
     )
     return peaks_w, times_s
 
@@ -69,6 +69,19 @@ def _offline_predictions(trace: Trace, sample_share: float) -> tuple[Floats, Flo
 def clock_knobs(space: Space) -> list[bool]:
     """Which knobs are frequencies. The model of RAPL needs at least one."""
     return [name.endswith("hz") for name in space.knobs]
+
+
+def widest_settings(space: Space) -> Indices:
+    """Those with all CPUs on, which differ only in their frequencies."""
+    is_clock = np.array(clock_knobs(space))
+    if not is_clock.any():
+        raise InputError("the models of RAPL need a frequency knob, such as cpu_ghz")
+    shortfall = (1 - _heights(space)[:, ~is_clock]).sum(axis=1)
+    return np.flatnonzero(shortfall == shortfall.min())
+
+
+def _heights(space: Space) -> Floats:
+    return np.asarray(space.levels / np.maximum(np.array(space.shape) - 1, 1))
 
 
 class ModelledRapl(Policy):
@@ -80,14 +93,9 @@ class ModelledRapl(Policy):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         space = problem.space
-        is_clock = np.array(clock_knobs(space))
-        if not is_clock.any():
-            raise InputError("the rapl model needs a frequency knob, such as cpu_ghz")
-        heights = space.levels / np.maximum(np.array(space.shape) - 1, 1)
-        shortfall = (1 - heights[:, ~is_clock]).sum(axis=1)
-        widest = np.flatnonzero(shortfall == shortfall.min())
+        is_clock, widest = np.array(clock_knobs(space)), widest_settings(space)
         rungs = np.linspace(0, 1, max(np.array(space.shape)[is_clock]))
-        clocks = heights[widest][:, is_clock]
+        clocks = _heights(space)[widest][:, is_clock]
         self._ladder = [int(widest[np.abs(clocks - rung).sum(axis=1).argmin()]) for rung in rungs]
         self._rung = 0
 

@@ -7,7 +7,9 @@ from typing import Any
 from wattpace.errors import InputError
 from wattpace.files.results import ResultsFolder
 from wattpace.replay.protocol import summarise
-from wattpace.replay.scoring import Case, Run, Score, policy_options, replay
+from wattpace.replay.scoring import MODELLED_POLICIES, Case, Run, Score, policy_options, replay
+
+_SECOND_RUN = ", second run"
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,9 @@ class Comparison:
     @property
     def basis(self) -> str:
         """What the figures rest on."""
-        return f"Replayed on {' and '.join(sorted({case.trace.basis for case in self.cases}))}"
+        basis = " and ".join(sorted({case.trace.basis for case in self.cases}))
+        is_throttled = any(is_modelled(label) and label != "rapl" for label in self.scores)
+        return f"Replayed on {basis}" + ", with the throttle or RAPL modelled" * is_throttled
 
     def summary(self) -> dict[str, Any]:
         """The object that `replay --json` prints."""
@@ -30,7 +34,8 @@ class Comparison:
         return {
             "basis": self.basis,
             "results": [
-                {"policy": policy, **summarise(scores)} for policy, scores in self.scores.items()
+                {"policy": policy, **summarise(scores), "modelled": is_modelled(policy)}
+                for policy, scores in self.scores.items()
             ],
             "by_job": [
                 {"job": job.name, "policy": policy}
@@ -64,6 +69,11 @@ class Comparison:
         folder.write_table("example", example)
 
 
+def is_modelled(label: str) -> bool:
+    """Whether a row of results rests on a model of the hardware."""
+    return label.removesuffix(_SECOND_RUN) in MODELLED_POLICIES
+
+
 def compare(
     cases: Sequence[Case],
     policies: Sequence[str],
@@ -95,5 +105,5 @@ def compare(
             run = replay(case, policy, **own)
             record(policy, case, run)
             if second_run and (memory := run.tuner.memory())["learned"]:
-                record(f"{policy}, second run", case, replay(case, policy, memory, **own))
+                record(policy + _SECOND_RUN, case, replay(case, policy, memory, **own))
     return comparison

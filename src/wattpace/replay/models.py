@@ -110,6 +110,43 @@ def _doubling(name: str) -> Trace:
     return _record(name, space, job, (0.05 + 0.95 / cores) / cpu_ghz**0.8, 0 * load_w, load_w)
 
 
+def _four_sockets(name: str) -> Trace:
+    """Servers that the default policy's priors do not expect, each with one dear knob."""
+    space = Space(
+        {
+            "cpu_ghz": [1.2, 1.6, 2.0, 2.4, 2.8, 3.2, 3.6],
+            "uncore_ghz": [1.2, 1.8, 2.4],
+            "smt": [0, 1],
+            "sockets": [1, 2, 3, 4],
+            "cores": [2, 4, 6, 8, 12, 16],
+        }
+    )
+    ghz, uncore_ghz, smt, sockets, cores = _values(space)
+    threads = sockets * cores * (1 + 0.3 * smt)
+    phases, times, idle_w, socket_w = {
+        "dear-clock": (
+            (0.9, 1.0, 0.85),
+            (0.005 + 0.995 / threads) * (3.6 / ghz + (2.4 / uncore_ghz) ** 0.3),
+            40 + 2 * sockets,
+            1 + 0.4 * uncore_ghz**2 + cores * 0.09 * ghz**3.3 * (1 + 0.05 * smt),
+        ),
+        "dear-cores": (
+            (1.0, 0.9),
+            (0.15 + 0.85 / threads) / ghz * (0.85 + 0.15 * sockets) * (1 + 0.15 * smt),
+            30 + 15 * sockets,
+            2 * uncore_ghz + cores * (2 + 0.4 * ghz),
+        ),
+        "dear-uncore": (
+            (1.0,),
+            (0.02 + 0.98 / threads) * (0.2 * 3.6 / ghz + 0.8 * 2.4 / uncore_ghz),
+            20 + 4 * sockets,
+            2.5 * uncore_ghz**3 + cores * 0.15 * ghz**2,
+        ),
+    }[name]
+    job = Job(60, serial=0, memory=0, phases=phases, start_up_s=4)
+    return _record(name, space, job, times, idle_w, sockets * socket_w)
+
+
 def _record(
     name: str,
     space: Space,
@@ -145,7 +182,12 @@ _AWKWARD_MACHINES: Mapping[str, Callable[[str], Trace]] = {
     "averaging-meter": partial(_server, job=JOBS["factorise"], meter=Meter(smoothing=0.7)),
     "doubling": _doubling,
 }
-MODEL_GROUPS = {"server": tuple(JOBS), "awkward": tuple(_AWKWARD_MACHINES)}
+_FOUR_SOCKETS = ("dear-clock", "dear-cores", "dear-uncore")
+MODEL_GROUPS = {
+    "server": tuple(JOBS),
+    "awkward": tuple(_AWKWARD_MACHINES),
+    "four-sockets": _FOUR_SOCKETS,
+}
 
 
 @cache
@@ -155,7 +197,9 @@ def modelled_trace(name: str) -> Trace:
         return _server(name, JOBS[name])
     if name in _AWKWARD_MACHINES:
         return _AWKWARD_MACHINES[name](name)
-    names = ", ".join([*MODEL_GROUPS, *JOBS, *_AWKWARD_MACHINES])
+    if name in _FOUR_SOCKETS:
+        return _four_sockets(name)
+    names = ", ".join([*MODEL_GROUPS, *JOBS, *_AWKWARD_MACHINES, *_FOUR_SOCKETS])
     raise InputError(f"there is no model:{name}; choose one of {names}")
 
 

@@ -9,7 +9,8 @@ from dataclasses import fields
 import numpy as np
 
 from wattpace.errors import InputError
-from wattpace.replay.scoring import Case, Score, mean_or_nan
+from wattpace.estimates import estimate
+from wattpace.replay.scoring import Case, Score
 from wattpace.replay.trace import Trace
 from wattpace.units import parse_watts
 
@@ -17,7 +18,8 @@ THESIS_CAPS = ("p40", "p50", "p60", "p70", "p80")
 STARTS_OF_EACH_KIND = 5
 _FAST_PERCENTILE, _SLOW_PERCENTILE = 35, 65
 _MOST_STARTS = 10_000
-_Z_95 = 1.96
+_SWEEP_CAP_SHARES = (0.3, 0.55, 0.8)  # of the way from the lowest watts to the highest
+_LEAST_SWEEP_CAP = 1.06  # times the lowest watts, under which noise alone would break it
 
 
 def cap_watts(trace: Trace, cap: str | float) -> float:
@@ -34,40 +36,54 @@ def cap_watts(trace: Trace, cap: str | float) -> float:
 
 def protocol_cases(
     traces: Iterable[Trace],
-    caps: Sequence[str | float] = THESIS_CAPS,
+    caps: Sequence[str | float] | None = None,
     starts_of_each_kind: int = STARTS_OF_EACH_KIND,
     seed: int = 0,
 ) -> list[Case]:
-    """For each job and cap, some fast and as many slow starts among the safe settings."""
+    """For each job and cap, some fast and as many slow starts among the safe settings.
+
+    A sweep is run that many times from its lowest-watt setting.
+    """
     if not 1 <= starts_of_each_kind <= _MOST_STARTS:
         raise InputError(f"starts is {starts_of_each_kind}: give 1 to {_MOST_STARTS:,}")
     if seed < 0:
         raise InputError(f"seed is {seed}: give 0 or more")
     cases = []
     for trace in traces:
-        for cap in caps:
+        for cap in caps or _default_caps(trace):
             cap_w = cap_watts(trace, cap)
             trace.fastest_under(cap_w)  # refuses a cap that nothing meets
             # Seeded by the data, so a job's cases do not depend on its name or its neighbours.
             rng = np.random.default_rng([seed, zlib.crc32(trace.peaks_w.data), round(cap_w * 1e3)])
+            if trace.is_sweep:
+                seeds = rng.integers(2**31, size=starts_of_each_kind).tolist()
+                cases += [Case(trace, cap_w, int(trace.watts.argmin()), each) for each in seeds]
+                continue
             safe = np.flatnonzero(trace.peaks_w < cap_w)
             times_s = trace.lengths_s[safe]
             fast_s, slow_s = np.percentile(times_s, [_FAST_PERCENTILE, _SLOW_PERCENTILE])
             for pool in (safe[times_s <= fast_s], safe[times_s >= slow_s]):
                 starts = rng.choice(pool, starts_of_each_kind, len(pool) < starts_of_each_kind)
                 cases += [Case(trace, cap_w, int(i), int(rng.integers(2**31))) for i in starts]
+    if not cases:
+        raise InputError("no sweep's watts differ enough to set a cap between them: give a cap")
     return cases
+
+
+def _default_caps(trace: Trace) -> Sequence[str | float]:
+    if not trace.is_sweep:
+        return THESIS_CAPS
+    caps_w = trace.peaks_w.min() + np.multiply(_SWEEP_CAP_SHARES, np.ptp(trace.peaks_w))
+    return [float(cap_w) for cap_w in caps_w if cap_w >= _LEAST_SWEEP_CAP * trace.watts.min()]
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, float]:
     """Each metric's mean over the runs that have it, and the main ones' 95% half-widths."""
     summary: dict[str, float] = {"runs": len(scores)}
     for metric in (field.name for field in fields(Score)):
-        values = np.array([getattr(score, metric) for score in scores])
-        summary[metric] = mean_or_nan(values[~np.isnan(values)])
-        if metric in ("speedup", "over_oracle", "violation_pct"):
-            spread = values.std(ddof=1) if len(values) > 1 else math.nan
-            summary[f"{metric}_ci95"] = float(_Z_95 * spread / math.sqrt(len(values)))
+        summary[metric], ci95 = estimate(getattr(score, metric) for score in scores)
+        if metric in ("speedup", "over_oracle", "share_of_best", "violation_pct"):
+            summary[f"{metric}_ci95"] = ci95
     if math.isnan(summary["violation_magnitude"]):
         summary["violation_magnitude"] = 0.0  # equation 5.3
     return summary

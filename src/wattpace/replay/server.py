@@ -11,7 +11,6 @@ from wattpace.replay.trace import Trace
 from wattpace.tuner import Setting
 
 _PROGRESS_AFTER_A_CHANGE = 0.98
-_OBJECTIVE_NOISE = 0.05
 _ROUNDING = 1e-9  # of 1/T summed T times
 
 
@@ -51,8 +50,7 @@ class ReplayedServer:
         self._growth_per_s = share / length_s
         if trace.work is None:
             activity = trace.activity[int(progress * len(trace.activity))]
-            noise = math.exp(_OBJECTIVE_NOISE * self._rng.standard_normal())
-            self._work_per_s = float(self._growth_per_s * activity * noise)
+            self._work_per_s = float(self._growth_per_s * activity * self._objective_noise())
         else:
             self._work_per_s = float(share * trace.work[sample])
         self._measured_index, self._recorded_w = index, float(trace.watts[sample])
@@ -71,6 +69,9 @@ class ReplayedServer:
     @property
     def _is_finished(self) -> bool:
         return self.progress + _ROUNDING >= 1
+
+    def _objective_noise(self) -> float:
+        return math.exp(self._trace.speed_noise * self._rng.standard_normal())
 
     def _advance(self, duration_s: float, duty: float) -> float:
         """Let the job run, and return for how long it did."""

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from wattpace.estimates import estimate
 from wattpace.files.results import Row
 from wattpace.report.content import Chart
 from wattpace.studies.pacs.measures import Measures
 from wattpace.studies.pacs.plan import CHANGES, DEFAULT, VARIANCES, Cell, Size
 from wattpace.studies.pacs.runs import LEARNERS, SERIES
-from wattpace.studies.statistics import estimate
 
 
 def tables(measures: Measures) -> dict[str, list[Row]]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from wattpace.estimates import ratio
 from wattpace.studies.pacs.plan import Cell, Results
-from wattpace.studies.statistics import ratio
 
 _SETTLED_SHARE = 1 / 6  # the last 20 of 120 epochs
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 
+from wattpace.estimates import estimate, ratio
 from wattpace.studies.claims import Claim, beyond, bound, every, factor, times
 from wattpace.studies.pacs.measures import Measures, label
 from wattpace.studies.pacs.plan import DEFAULT, VARIANCES, Cell
-from wattpace.studies.statistics import estimate, ratio
 
 _PLAIN = "pacs-no-noise"
 _BIRTH_DEATH = ("M1", "M2", "M3")

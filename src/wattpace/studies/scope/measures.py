@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from wattpace.estimates import estimate
 from wattpace.files.results import Row
 from wattpace.studies.scope.plan import (
     GAMMAS,
@@ -15,7 +16,6 @@ from wattpace.studies.scope.plan import (
     Size,
     Variant,
 )
-from wattpace.studies.statistics import estimate
 from wattpace.tuner.regressors import MODELS
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from wattpace.estimates import estimate
 from wattpace.files.results import Row
 from wattpace.studies.scope.measures import Measures, mean
 from wattpace.studies.scope.plan import Outcome
-from wattpace.studies.statistics import estimate
 from wattpace.tuner import DEFAULT_POLICY
 
 _METRICS = ("speedup", "over_oracle", "violation_pct", "violation_magnitude", "sample_ms")

@@ -5,10 +5,10 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+from wattpace.estimates import ratio
 from wattpace.files.results import Row
 from wattpace.studies.claims import Claim, beyond, bound, every, factor
 from wattpace.studies.scope.measures import Measures, mean
-from wattpace.studies.statistics import ratio
 from wattpace.tuner import DEFAULT_POLICY
 
 # Each other policy's figure over SCOPE's, and for speed the other way round.
