@@ -16,7 +16,7 @@ from wattpace.replay.models import modelled_trace
 from wattpace.replay.protocol import protocol_cases
 from wattpace.replay.scoring import replay
 
-DAY_S = 86_400
+HOURS = 8
 SAMPLES_IN_A_MINUTE = 6
 
 
@@ -34,10 +34,10 @@ def scikit_learn_ms(trace, rng):
     return 1e3 * np.median(times_s)
 
 
-def replay_ms(trace, seed):
+def replay_ms(trace, seed, policy):
     """The mean over runs of about a minute, in which the costlier first decisions weigh most."""
     cases = protocol_cases([trace], starts_of_each_kind=1, seed=seed)
-    return np.mean([replay(case, "pace").score.decision_ms for case in cases])
+    return np.mean([replay(case, policy).score.decision_ms for case in cases])
 
 
 def drive(tuner, readings, rng):
@@ -58,11 +58,14 @@ def main():
     warnings.simplefilter("ignore")
     rng, trace = np.random.default_rng(0), modelled_trace("classify")
     # In turns, so that a slow spell of the machine falls on both.
-    turns = [(replay_ms(trace, seed), scikit_learn_ms(trace, rng)) for seed in range(9)]
-    pace_ms, peer_ms = np.median(turns, axis=0)
-    print(
-        f"1,920 settings: {pace_ms:.2f} ms; scikit-learn {peer_ms:.1f} ms, {peer_ms / pace_ms:.0f}x"
-    )
+    policies = ("pace", "pace-throttled")
+    turns = [
+        (scikit_learn_ms(trace, rng), *(replay_ms(trace, seed, policy) for policy in policies))
+        for seed in range(9)
+    ]
+    peer_ms, *own_ms = np.median(turns, axis=0)
+    for policy, ms in zip(policies, own_ms, strict=True):
+        print(f"{policy}, 1,920 settings: {ms:.3f} ms; scikit-learn {peer_ms / ms:.1f}x that")
 
     for knobs, values in ((6, 10), (20, 2), (2, 1000)):
         started_s = time.perf_counter()
@@ -73,13 +76,15 @@ def main():
         print(f"{values}^{knobs} settings: {mean_ms:.2f} ms, after {set_up_s:.2f} s of set-up")
 
     tuner = Tuner({"a": range(1, 13), "b": range(1, 17), "c": range(1, 11)}, cap=80)
-    first_ms, *_, last_ms = drive(tuner, DAY_S, rng).reshape(24, -1).mean(axis=1)
+    first_ms, *_, last_ms = drive(tuner, HOURS * 3600, rng).reshape(HOURS, -1).mean(axis=1)
     tracemalloc.start()
     held_kb = []
     for _ in range(2):
         drive(tuner, 3600, rng)
         held_kb.append(tracemalloc.get_traced_memory()[0] / 1e3)
-    print(f"a day of readings: {first_ms:.2f} ms in the first hour, {last_ms:.2f} ms in the last")
+    print(
+        f"{HOURS} hours of readings: {first_ms:.2f} ms in the first, {last_ms:.2f} ms in the last"
+    )
     print(f"memory held then changes by {held_kb[1] - held_kb[0]:+.0f} kB in an hour")
 
 

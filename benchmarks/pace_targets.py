@@ -17,6 +17,7 @@ from wattpace.replay.models import load_traces
 from wattpace.replay.protocol import protocol_cases, summarise
 from wattpace.replay.scoring import replay
 from wattpace.tuner import Space
+from wattpace.tuner.pace import ThrottledPace
 from wattpace.tuner.thesis import IntervalPolicy
 
 TIGHT_CAPS = ("p15", "p20", "p25", "p30", "p35")
@@ -55,7 +56,7 @@ def show(label, cases, policy="pace", memories=None, **options):
     scores, learned = zip(*((run.score, run.tuner.memory()) for run in runs), strict=True)
     means = summarise(scores)
     cells = [
-        f"{means[name]:.2f} ± {means[name + '_ci95']:.2f}"
+        f"{means[name]:.3f} ± {means[name + '_ci95']:.3f}"
         for name in ("speedup", "over_oracle", "violation_pct")
     ]
     print(f"| {label} | {' | '.join(cells)} |", flush=True)
@@ -77,13 +78,34 @@ def peers(traces, cases_of):
     show("oracle", cases, "oracle")
 
 
+class HiddenDuty(ThrottledPace):
+    """Is told neither the duty nor idle power, as behind a hardware limit."""
+
+    def observe(self, index, objective, safety):
+        self.problem.duty = self.problem.idle = None
+        super().observe(index, objective, safety)
+
+
+def renamed(trace):
+    space = trace.space
+    allowed = [dict(enumerate(space.setting(i).values())) for i in range(len(space))]
+    return replace(trace, space=Space(dict(enumerate(space.knobs.values())), allowed))
+
+
+def throttle(traces, cases_of):
+    """Behind the modelled throttle, beside what a user would try first."""
+    cases = cases_of(traces)
+    show("second run", cases, "pace-throttled", show("first run", cases, "pace-throttled"))
+    show("knobs renamed", cases_of(map(renamed, traces)), "pace-throttled")
+    noisy = [replace(trace, speed_noise=0.15) for trace in traces]
+    show("15% noise on the speed", cases_of(noisy), "pace-throttled")
+    show("the duty hidden", cases, HiddenDuty, throttled=True)
+    for baseline in ("throttle", "rapl-ideal"):
+        show(baseline, cases, baseline)
+
+
 def hardships(traces, cases_of):
     """Without the knobs' names, and under tight caps."""
-
-    def renamed(trace):
-        space = trace.space
-        allowed = [dict(enumerate(space.setting(i).values())) for i in range(len(space))]
-        return replace(trace, space=Space(dict(enumerate(space.knobs.values())), allowed))
 
     for label, cases in (
         ("knobs renamed", cases_of(map(renamed, traces))),
@@ -129,7 +151,7 @@ def jobs(traces, cases_of):
 
 
 def main():
-    parts = {part.__name__: part for part in (peers, hardships, memory, risk, jobs)}
+    parts = {part.__name__: part for part in (peers, throttle, hardships, memory, risk, jobs)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("traces", nargs="+", help="trace files, model:server or model:awkward")
