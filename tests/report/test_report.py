@@ -50,7 +50,7 @@ def test_a_run_page_says_that_its_watts_are_estimated(wattpace, tmp_path, visit)
     wattpace("run", "--cap", "200W", *sensor, "--state-dir", "state", "--out", "out", "--", *job)
     wattpace("report", "out")
     text, charts = visit(tmp_path / "out" / "report.html")
-    assert "Watts estimated from CPU time" in text
+    assert "Watts estimated, not measured" in text
     assert MARKUP in text
     assert charts == 4
 

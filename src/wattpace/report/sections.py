@@ -32,7 +32,7 @@ def _run(folder: ResultsFolder, summary: Summary) -> list[Section]:
         title=f"A job under a cap of {number(summary['cap_w'], ' W')}"
         if summary["cap_w"]
         else "A job, observed",
-        basis="Watts estimated from CPU time, not measured" if is_estimated else "Measured",
+        basis="Watts estimated, not measured" if is_estimated else "Measured",
         lead=f"{shlex.join(summary['command'])} ended with status {summary['exit_status']}. "
         f"Policy: {summary['policy']}. The watts cover {summary['sensor']['covers']}.",
         facts={
