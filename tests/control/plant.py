@@ -22,6 +22,7 @@ class Plant:
     has_counter: bool = True
     count_every: int = 1
     curvature: float = 1.0
+    is_stuck: bool = False
     window_s: float = 1.0
     watts: list = field(default_factory=list)
 
@@ -90,7 +91,7 @@ class Plant:
     def _metered_w(self, now_s):
         if not self.refresh_s:
             return None
-        if self._refreshes_by(now_s) != self._refreshes:
+        if self._refreshes_by(now_s) != self._refreshes and not self.is_stuck:
             self._refreshes = self._refreshes_by(now_s)
             end = len(self.watts) - round(self.delay_s / TICK_S)
             ticks = range(end - max(round(self.span_s / TICK_S), 1), end)

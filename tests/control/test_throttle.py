@@ -14,7 +14,9 @@ seeds = pytest.mark.parametrize("seed", range(1000, 1006))
 
 
 @seeds
-@pytest.mark.parametrize("load", [{}, {"light_s": 9}, {"burst_share": 0.35}, {"width": 64}])
+@pytest.mark.parametrize(
+    "load", [{}, {"light_s": 9}, {"burst_share": 0.35}, {"width": 64, "curvature": 0.7}]
+)
 def test_the_budget_is_used_and_no_window_breaks_the_cap(seed, load):
     plant = Plant(seed, jitter_s=0.005, **load)
     assert plant.share_used(30) >= 0.95
@@ -38,6 +40,15 @@ def test_a_slow_meter_is_learned_with_no_flag(refresh_s, has_counter):
 def test_a_meter_that_lags_by_many_refreshes_never_passes_for_a_free_job(seed, lag):
     plant = Plant(seed, refresh_s=1, noise=0.01, has_counter=False, **lag)
     assert plant.run(60).worst(10) <= 1.05
+
+
+@seeds
+def test_a_meter_that_sticks_is_found_out_and_a_steady_one_is_not(seed):
+    plant = Plant(seed, refresh_s=2, span_s=2, has_counter=False)
+    assert not any(plant.run(1).throttle.is_meter_stuck for _ in range(120))
+    plant.is_stuck = True
+    assert plant.run(120).throttle.is_meter_stuck
+    assert plant.worst(10) <= 1.05
 
 
 def test_a_meter_that_is_stuck_from_the_start_teaches_nothing():

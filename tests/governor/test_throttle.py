@@ -14,7 +14,7 @@ import pytest
 from tests.governor.rig import Model, Rig, burner, can_count
 from tests.governor.runs import eventually, needs_quota, needs_root
 from wattpace.governor.cap_control import change_caps
-from wattpace.machine.processes import Process, ProcessTree, read_status
+from wattpace.machine.processes import ProcessTree, read_status
 
 pytestmark = pytest.mark.skipif(not can_count(), reason="needs perf events")
 MEANS = pytest.mark.parametrize(
@@ -58,7 +58,6 @@ def test_a_job_that_was_light_stays_under_the_cap_after_a_fault(launch, means, f
     rig.sleep_until(0.7)
     rig.is_counting = fault != "blind"
     if fault != "blind":
-        # Between pauses, as a job that a stalled governor has stopped waits for it.
         rig.process.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
     rig.wait_for_job(timeout_s=20)
     assert rig.worst(1) < OVER
@@ -89,11 +88,31 @@ def test_a_paused_job_goes_on_though_wattpace_and_its_guard_are_killed_together(
         os.kill(pids[1], signal.SIGKILL)
 
 
-def test_pausing_leaves_a_process_stopped_that_its_user_stopped(launch):
-    rig = launch(["sh", "-c", f"sh -c 'kill -STOP $$' & echo $!; {SPIN}"], "--knobs=pause")
-    stopped = Process.of(int(rig.process.stdout.readline()))
+def test_a_paused_job_outlives_the_shell_that_started_it(tmp_path):
+    """Its group is orphaned while it is stopped, which would earn it a SIGHUP."""
+    shell = ["bash", "-c", 'set -m; "$@" & disown; read leave', "bash"]
+    with Rig(tmp_path, Model(30, 150, 45)) as rig:
+        rig.start([*shell, *rig.wattpace("--knobs=pause")], burner(2))
+        rig.sleep_until(0.5)
+        eventually(lambda: not read_status(rig.job.pid).is_stopped)
+        eventually(lambda: read_status(rig.job.pid).is_stopped)
+        rig.finish()
+        assert summary(rig)["exit_status"] == 0
+
+
+def test_a_parent_that_stops_itself_with_its_child_is_continued(launch):
+    job = "(sleep 0.6; kill -USR1 $$) & trap 'kill -STOP $$; exit 4' USR1; " + SPIN
+    rig = launch(["sh", "-c", job], "--knobs=pause")
+    assert rig.finish() == 4
+
+
+@MEANS
+def test_a_kill_after_a_burst_keeps_a_long_window(launch, means):
+    rig = launch(burner(4.5), f"--knobs={means}", "--window=4s")
     rig.sleep_until(0.8)
-    assert stopped.is_running()
+    rig.process.kill()
+    rig.wait_for_job()
+    assert rig.worst(4) < 1.05
 
 
 @MEANS

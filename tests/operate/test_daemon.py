@@ -223,3 +223,17 @@ def test_a_group_with_no_cpu_controller_is_paused(launch):
         daemon.stop(signal.SIGKILL)
         eventually(lambda: read_status(job.pid).is_stopped)  # by the guard
         eventually(lambda: not read_status(job.pid).is_stopped)
+
+
+def test_what_the_guard_wrote_in_a_stall_is_not_taken_for_the_groups_own_quota(burner, tmp_path):
+    hardware = Hardware(SensorOptions(["model"], 20, 120), root=tmp_path, state_dir=tmp_path)
+    with attach(Target(group_path(str(burner.folder)), hardware), print, throttled=True) as work:
+        work.knobs.leave_safe({}, 100, 0.3)
+        work.knobs.allow(math.inf)
+        work.knobs.guard.beat()
+        eventually(lambda: burner.quota_cpus == 0.3)
+        work.knobs.leave_safe({}, 100, 0.6)
+        work.knobs.guard.beat()
+        work.knobs.check()
+        assert burner.quota_cpus > 0.3
+    assert burner.quota_cpus == math.inf

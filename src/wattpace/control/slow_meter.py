@@ -23,6 +23,7 @@ _LONG_LAG_PENALTY = 3.0  # in log likelihood, for each e-fold beyond the usual
 _LEAST_GAP_S, _SLOWEST_REFRESH_S = 0.35, 30.0
 _USUAL_SPAN_S = 32.0
 _MOST_SPACING_S, _SPACINGS_PER_LAG = 3.3, 10
+_STILL_REFRESHES, _LEAST_STILL_S = 8, 8.0
 _OVERDUE = 1.2  # refreshes
 _MOST_DRIFT_S = 2.0  # over longer, a meter's own averaging hides most of the wander
 _FORGETTING = 0.98  # for each reading
@@ -64,6 +65,17 @@ class SlowMeter:
     def has_moved(self) -> bool:
         """Whether the meter has ever shown a second figure."""
         return self._changed_s > 0
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether a meter that used to vary has shown one figure for many refreshes."""
+        patience_s = max(_STILL_REFRESHES * (self.refresh_s or _SLOWEST_REFRESH_S), _LEAST_STILL_S)
+        return self.has_moved and self._times_s[-1] - self._changed_s > patience_s
+
+    @property
+    def answers_within_s(self) -> float:
+        """How long a change of load may take to show."""
+        return self._reach_s(self._likeliest()) + 2 * (self.refresh_s or _SLOWEST_REFRESH_S)
 
     @property
     def lag_s(self) -> float | None:
@@ -109,12 +121,14 @@ class SlowMeter:
             self._fit(figure_w)
 
     def _repeat_is_evidence(self, age_s: float) -> bool:
-        """Not where more load should have shown by now: a stuck meter would repeat too."""
+        """Not where a change of load should have shown by now: a stuck meter would repeat too."""
         due_s = _OVERDUE * (self.refresh_s or _SLOWEST_REFRESH_S)
         if not self.has_moved or age_s < max(due_s, self._spacing_s):
             return False
         line, load = self._lines[self._likeliest()], self._mean_load(0.0, age_s)
-        return line.at(load) - line.at(self._load_at_change) <= 2 * _FIRST_NOISE * self._figure_w
+        return (
+            abs(line.at(load) - line.at(self._load_at_change)) <= 2 * _FIRST_NOISE * self._figure_w
+        )
 
     def _fit(self, watts: float) -> None:
         gap_s, self._fitted_s = self._times_s[-1] - self._fitted_s, self._times_s[-1]

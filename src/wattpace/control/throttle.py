@@ -19,6 +19,7 @@ _MISS_MEMORY = 30  # ticks
 _BINDING = 0.8  # of the allowance
 _SECONDS_REMEMBERED = 300
 _UNSEEN_COST = 2.0  # how much dearer than expected a load above any seen may be
+_DIP = 0.75  # of the load that the cap allows
 _DOUBT_AFTER_A_CHANGE = 0.5
 
 
@@ -73,6 +74,7 @@ class Throttle:
             else self.meter
         )
         self._window, self._ticks = Window(window_s, tick_s), window_s / tick_s
+        self._dipped_s = 0.0
         self._is_blind, self._patience_s = False, 1.5 * tick_s
         self._idle_w, self._cap_w, self._planned_w = watts, math.inf, math.inf
         self._allowance, self._miss_var = math.inf, 0.0
@@ -91,6 +93,11 @@ class Throttle:
     def sees_settings(self) -> bool:
         """False where CPU time is all that stands in, so a new setting's cost would show late."""
         return self._model is not self.meter
+
+    @property
+    def is_meter_stuck(self) -> bool:
+        """Whether a slow meter has failed to show a dip in the load."""
+        return self.meter is not None and self._dipped_s > self.meter.answers_within_s
 
     def aim_w(self, cap_w: float) -> float:
         """What a busy job is held at."""
@@ -111,6 +118,11 @@ class Throttle:
         duration_s, load = glance.duration_s, glance.load
         was_binding = load >= _BINDING * self._allowance
         unexpected_j = self._learn(glance)
+        # A steady load and a stuck meter look alike, so the load dips until the meter answers.
+        if not (self.meter and self.meter.is_overdue):
+            self._dipped_s = 0.0
+        elif was_binding or self._dipped_s:
+            self._dipped_s += duration_s
         # A counter that is overdue may have failed, though it is too soon to say so.
         self._is_blind = glance.is_blind or self._uncounted.duration_s > self._patience_s
         deviations = _SAFE_DEVIATIONS if self._is_blind else 0.0
@@ -140,6 +152,8 @@ class Throttle:
         self._cap_w, margin_w = cap_w, cap_w - self.aim_w(cap_w)
         self._planned_w = cap_w + self._window.excess_allowed_w(cap_w - self.base_w, margin_w)
         self._allowance = self._model.load_within(self._planned_w, _STEERING_DEVIATIONS)
+        if self._dipped_s:
+            self._allowance = min(self._allowance, _DIP * self._model.load_within(cap_w, 0.0))
         if self._is_blind:
             self._allowance = min(self._allowance, self.safe_load(cap_w))
         return self._allowance

@@ -6,7 +6,7 @@ from collections import deque
 _MOST_MARKS = 40
 _REPAY_TICKS = 2.5
 # After a burst the job keeps these shares of its watts, so that someone else's burst still fits.
-_RESERVE_OF_LAST_SECOND, _RESERVE = 0.7, 0.25
+_RESERVE_OF_LAST_SECOND, RESERVE = 0.7, 0.25
 
 
 class Window:
@@ -57,4 +57,4 @@ class Window:
 def _repayable_s(left_s: float) -> float:
     """The seconds' worth of its watts that the job can give up in what is left of a window."""
     last_s = min(max(left_s, 0.0), 1.0)
-    return (1 - _RESERVE_OF_LAST_SECOND) * last_s + (1 - _RESERVE) * max(left_s - 1.0, 0.0)
+    return (1 - _RESERVE_OF_LAST_SECOND) * last_s + (1 - RESERVE) * max(left_s - 1.0, 0.0)

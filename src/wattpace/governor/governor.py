@@ -3,11 +3,12 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
 from wattpace.control.throttle import Glance, Throttle, most_w_per_cpu
+from wattpace.control.window import RESERVE
 from wattpace.errors import InputError, MachineError
 from wattpace.governor.gauge import first_glance
 from wattpace.governor.live import Knobs, LiveServer, Progress, tick_s
@@ -26,6 +27,7 @@ _RAPL_POLICY_AIM = 0.97  # a limit bounds an average, so readings scatter around
 _READINGS_TO_SHOW_CAP_UNMET = 3
 _NOTHING_TO_TURN = {"nothing": [0.0]}
 _SAFE_LOAD_BAND, _LIMIT_BAND = 0.06, 0.004
+_QUICK_WINDOW_S = 2.0  # a shorter one has passed by the time that the guard could repay anything
 _SILENT_METER_S = 65.0
 
 
@@ -98,6 +100,8 @@ class Governor:
         self._stand_in = stand_in if first.counted_w else None
         self.idle_w = first.metered_w or first.counted_w or 0.0
         self.throttle = self._new_throttle(first)
+        if controls.backstop:
+            controls.backstop.window_s = self.window_s or 1.0
         self.tuner = self._new_tuner(memory, start)
         self._busiest: dict[tuple[float, ...], float] = {}
         self._first_setting = self.tuner.ask()
@@ -153,6 +157,10 @@ class Governor:
         interval_s = self.tuning.interval_s
         server = new_server(progress, interval_s=interval_s, wait_until=wait_until, wide_s=wide_s)
         for step in govern(server, self.tuner, self._cap_w, self.throttle, self.safe_setting):
+            if isinstance(self.throttle, Throttle) and self.throttle.is_meter_stuck:
+                self.sensor.problem = "it repeats one figure whatever the load"
+                reading = replace(step.reading, watts=None)
+                step = replace(step, reading=reading, watts=None, status=Status.NO_READING)
             self._learn(step)
             self._protect(step.setting)
             self._report(step)
@@ -236,6 +244,8 @@ class Governor:
                 self._safe_load, throttle.safe_load(lasting_w), _SAFE_LOAD_BAND
             )
             self._limit_w = _steady(self._limit_w, throttle.hardware_w(cap_w), _LIMIT_BAND)
+            if self._machine and self.window_s > _QUICK_WINDOW_S:
+                self._machine.leave_debt(self.window_s, RESERVE * self._safe_load)
             self.controls.leave_safe(measured, min(self._limit_w, lasting_w), self._safe_load)
         else:
             self._limit_w = aim * cap_w

@@ -9,6 +9,9 @@ from typing import Protocol
 from wattpace.control.throttle import Glance, Throttle
 from wattpace.tuner import Setting, Status, Tuner
 
+UNHINDERED = 0.98
+"""A duty above this counts as not having been held back."""
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:

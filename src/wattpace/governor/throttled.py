@@ -6,12 +6,10 @@ from dataclasses import replace
 from wattpace.control.throttle import Glance
 from wattpace.governor.gauge import Gauge
 from wattpace.governor.live import LiveServer, Progress
-from wattpace.governor.loop import Reading
+from wattpace.governor.loop import UNHINDERED, Reading
 from wattpace.machine.knobs.actuator import Actuator, WaitUntil
 from wattpace.machine.knobs.controls import Controls
 from wattpace.machine.sensors.base import Sample, Sensor
-
-_UNHINDERED = 0.98  # a duty
 
 
 class ThrottledServer(LiveServer):
@@ -68,7 +66,7 @@ class ThrottledServer(LiveServer):
 
     def _completed(self, reading: Reading) -> Reading:
         reading, duty = super()._completed(reading), self._actuator.take_duty()
-        is_hardware_bound = self._machine.is_hardware_bound and (duty or 1.0) > _UNHINDERED
+        is_hardware_bound = self._machine.is_hardware_bound and (duty or 1.0) > UNHINDERED
         is_widened = self._is_wide and self._machine.is_narrow(self._setting)
         reading = replace(
             reading,

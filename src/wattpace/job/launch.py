@@ -34,7 +34,9 @@ def put_under(controls: Controls, job: Job, reports: Reports, progress: Choice) 
     """Have the knobs govern the job, and begin to measure it. The caller closes the meter."""
     controls.adopt(job.pid, job.tree)
     if controls.processes is job.tree:
-        job.keep_orphans(helpers=lambda: [controls.guard.pid])
+        job.keep_orphans(
+            helpers=lambda: [controls.guard.pid, controls.anchor and controls.anchor.pid]
+        )
     root = controls.grant.root
     return ProgressMeter(
         controls.processes, progress, root=root, threads=[job.pid], reports=reports

@@ -68,7 +68,7 @@ class Job:
         reports: reported.Reports,
     ) -> None:
         self._relay = relay
-        self._helpers: Callable[[], Collection[int]] = tuple
+        self._helpers: Callable[[], Collection[int | None]] = tuple
         self.status: int | None = None
         """The exit status as a shell gives it, once the job has ended."""
         self.tree = ProcessTree(self._children)
@@ -83,7 +83,7 @@ class Job:
         os.close(gate)
         self._opener: int | None = opener
 
-    def keep_orphans(self, helpers: Callable[[], Collection[int]]) -> None:
+    def keep_orphans(self, helpers: Callable[[], Collection[int | None]]) -> None:
         """Adopt processes whose parent ends, so that `tree` keeps them. `helpers` are not its."""
         self._helpers = helpers
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
@@ -146,7 +146,7 @@ class Job:
         # Orphans come to the main thread, and sensors' commands belong to other threads.
         ours = set(children(os.getpid(), os.getpid())) if self._helpers() else set()
         first = {self.pid} if self.status is None else set()
-        return (ours | first) - {self._relay.witness_pid, *self._helpers()}
+        return (ours | first).difference([self._relay.witness_pid], self._helpers())
 
     def _collect_ended(self) -> None:
         try:

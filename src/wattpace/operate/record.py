@@ -8,12 +8,12 @@ from pathlib import Path
 
 from wattpace.errors import InputError
 from wattpace.files.results import ResultsFolder
-from wattpace.governor.loop import Step
+from wattpace.governor.loop import UNHINDERED, Step
 from wattpace.job.user import User, files_as, writer_in
 from wattpace.machine.restore.journal import Notify
 
 _MEASURED = ("watts", "cap_w", "over_cap", "energy_j", "work_per_s", "busy_cpus")
-_HELD = 0.98  # a duty below which the throttle was at work
+_JITTER = 0.02  # of an interval's length
 
 
 class Record:
@@ -40,7 +40,7 @@ class Record:
         self.duration_s += duration_s
         self._cpu_time_s += (reading.busy_cpus or 0.0) * duration_s
         self._status_s[step.status.value] += duration_s
-        if reading.held_by and (reading.duty or 0.0) < _HELD:
+        if reading.held_by and (reading.duty or 0.0) < UNHINDERED:
             self._held_s[reading.held_by] += duration_s
         setting = {**step.setting, **reading.own_knob}
         self.last_setting = {name: setting[name] for name in self.knobs if name in setting}
@@ -59,7 +59,7 @@ class Record:
 
     def _mean_excess_w(self, duration_s: float, watts: float, cap_w: float) -> float:
         """Over the window that ends with this reading, each part against its own cap."""
-        if duration_s >= _HELD * self._window_s:
+        if duration_s >= (1 - _JITTER) * self._window_s:
             self._excesses = deque([(duration_s, watts - cap_w)])
             return watts - cap_w
         excesses = self._excesses or deque([(self._window_s, self._idle_w - cap_w)])

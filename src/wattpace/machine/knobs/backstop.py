@@ -37,13 +37,15 @@ class Limit:
         """The file that holds the limit."""
         return f"{self.prefix}power_limit_uw"
 
-    def writes(self, watts: float) -> Writes:
-        """The limit, never above the one found, as an average over at most a second."""
+    def writes(self, watts: float, window_s: float = 1.0) -> Writes:
+        """The limit, never above the one found, as an average over at most this window."""
         bounded_w = min(max(watts, self.least_w, _LEAST_LIMIT_W), _HIGHEST_LIMIT_W)
         limit_uw = math.floor(bounded_w * 1e6 / _UNIT_UW) * _UNIT_UW
         return {
             self.file: str(min(limit_uw, self.found_uw or limit_uw)),
-            f"{self.prefix}time_window_us": str(min(self.found_window_us, _ONE_SECOND_US)),
+            f"{self.prefix}time_window_us": str(
+                min(self.found_window_us, round(window_s * _ONE_SECOND_US))
+            ),
             str(self.zone.folder / "enabled"): "1",
         }
 
@@ -69,7 +71,7 @@ class Backstop:
     """Shares among the packages what is left of the cap after all else that the sensor counts."""
 
     def __init__(self, limits: Collection[Limit]) -> None:
-        self.limits = limits
+        self.limits, self.window_s = limits, 1.0
         self._meters = {limit: RaplSensor([limit.zone]) for limit in limits}
         self._idle_w: dict[Limit, float] = {}
         self._latest_w: dict[Limit, float] = {}
@@ -121,5 +123,5 @@ class Backstop:
         return {
             target: value
             for limit in self.limits
-            for target, value in limit.writes(unused_w.get(limit, share_w)).items()
+            for target, value in limit.writes(unused_w.get(limit, share_w), self.window_s).items()
         }

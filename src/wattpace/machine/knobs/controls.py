@@ -14,6 +14,7 @@ from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs import frequency
 from wattpace.machine.knobs.actuator import Actuator
+from wattpace.machine.knobs.anchor import Anchor
 from wattpace.machine.knobs.backstop import Backstop
 from wattpace.machine.knobs.bounds import UNBOUNDED, Bounds
 from wattpace.machine.knobs.clock import Clock
@@ -30,7 +31,7 @@ from wattpace.machine.processes import Process, ProcessSet, ProcessTree, pin
 from wattpace.machine.rapl import read_zones
 from wattpace.machine.restore.claims import claim
 from wattpace.machine.restore.guard import Guard
-from wattpace.machine.restore.journal import Hold, Journal, Notify
+from wattpace.machine.restore.journal import Hold, Journal, Notify, Repayment
 from wattpace.machine.restore.undo import Restoration, restore, restore_dead_runs
 from wattpace.machine.running import WholeMachine
 
@@ -77,7 +78,9 @@ def take_controls(
         lock = folder.lock(f"{journal.name}.lock")
         assert lock is not None, "nobody else knows the name yet"
         stack.callback(os.close, lock)
-        guard = Guard(journal, lock, held, scratch)
+        anchor = Anchor()
+        stack.callback(anchor.close)
+        guard = Guard(journal, lock, [*held, anchor.line], scratch)
         stack.callback(guard.dismiss)
         stack.callback(_restore, journal)
         shared = _package_knobs(grant, packages, names, notify)
@@ -87,6 +90,7 @@ def take_controls(
         limits = Backstop.if_writable(grant.root, packages, bounds) if backstop else None
         cgroup = cgroup or Cgroup({})
         controls = Controls(grant, journal, guard, names, shared, cgroup, limits, bounds)
+        controls.anchor = None if hold else anchor
         stack.callback(controls.let_go)
         if throttled:
             controls.choose_actuator()
@@ -186,7 +190,9 @@ class Controls:
         self._safe: object = None
         self._names, self._bounds, self._placed = names, bounds, len(grant.cpus)
         self._limits: Writes = {}
-        self._is_steering = True
+        self._is_steering, self._load = True, 0.0
+        self.anchor: Anchor | None = None
+        """For a job that shares our process group."""
         above = {"cpu": cgroup.folders["cpu"].parent} if "cpu" in cgroup.folders else {}
         self._above_cpus = Cgroup(above).granted_cpus()
         self.actuator: Actuator | None = None
@@ -248,6 +254,7 @@ class Controls:
             self.processes = tree
         if isinstance(self.actuator, Pause):
             self.actuator.processes = self.processes
+            self._drop_anchor()
         self._pinned = None
 
     def setting_within(self, cpu_allowance: float) -> dict[str, float]:
@@ -280,9 +287,11 @@ class Controls:
     def apply(self, setting: Values, *, wide: bool = False) -> None:
         """Turn the knobs. `wide` keeps all the CPUs, where a quota or the throttle can make up."""
         wide &= "cpu_quota" in self.knobs or self.actuator is not None
-        self._journal.write(self._writes(setting, wide))
         cpus = self._cpus(setting, wide)
-        self._placed = len(cpus if self._places else self.grant.cpus)
+        before, self._placed = self._placed, len(cpus if self._places else self.grant.cpus)
+        if self._placed > before:  # a quota that fewer CPUs made needless must be back first
+            self.allow(self._load)
+        self._journal.write(self._writes(setting, wide))
         if self._uses_affinity and cpus != (self._pinned or self.grant.cpus):
             pin(self.processes, cpus)
             self._pinned = cpus
@@ -292,9 +301,12 @@ class Controls:
         if self.actuator and self.actuator.has_failed and PAUSE in self._names:
             if self.processes.pids():
                 self._journal.notify("the CPU quota does not hold the job, so it is paused instead")
+            self.actuator.allow(math.inf)
+            self._drop_anchor()
             self.actuator = Pause(self.processes, self.width, self._bounds.quota_shares[0])
         if self.actuator:
             self.actuator.allow(load)
+        self._load = load
 
     def limit(self, setting: Values, cap_w: float) -> bool:
         """Set the backstop for this cap, and tell whether it is in force."""
@@ -316,6 +328,11 @@ class Controls:
             cpus = self._cpus(setting) if self._uses_affinity else ()
             paused_to = load if isinstance(self.actuator, Pause) else None
             self._journal.set_safe(self._writes(setting) | limits | held, cpus, paused_to)
+
+    def leave_debt(self, window_s: float, load: float) -> None:
+        """Name the lower load that the guard holds for its first window, to repay any burst."""
+        writes = self.actuator.safe_writes(load) if self.actuator else {}
+        self._journal.latest.repayment = Repayment(window_s, writes, load)
 
     def hold_safe(self) -> None:
         """Go to the setting last named as safe. The guard sees to any pausing."""
@@ -341,6 +358,10 @@ class Controls:
             self.actuator.close()
         if self._pinned:
             pin(self.processes, self.grant.cpus)
+
+    def _drop_anchor(self) -> None:
+        if self.anchor:
+            self.anchor.drop()
 
     def _capacity(self) -> float:
         return min(self._placed, self._above_cpus)

@@ -4,16 +4,19 @@ The cgroup freezer would be quieter, but a frozen job stays frozen if all of wat
 """
 
 import fcntl
+import math
 import os
 import signal
 import time
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from wattpace.machine.knobs.actuator import Actuator, WaitUntil
 from wattpace.machine.processes import ProcessSet, read_status
 
 LEAST_DUTY = 0.02
-_SHORTEST_PAUSE_S = 0.001
+_SHORTEST_PAUSE_S, _SHORTEST_LOOK_S = 0.001, 0.015
+_OVERRUN = 1.5  # of a tick's load, by a job that turns busy between two looks
 
 
 class Pause(Actuator):
@@ -25,31 +28,45 @@ class Pause(Actuator):
         self.processes, self._least_duty = processes, max(least_duty, LEAST_DUTY)
         self._demand_cpus, self._duty = width, self._least_duty
         self._paused_s = self._running_s = self._elapsed_s = 0.0
+        self._width, self._load = width, math.inf
+        self._stopped: list[int] = []
         self._wakers: dict[int, tuple[int, int]] = {}
 
     def allow(self, load: float) -> None:
         duty = load / self._demand_cpus if load < self._demand_cpus else float(load > 0)
-        self._duty = max(duty, self._least_duty)
+        self._duty, self._load = max(duty, self._least_duty), load
         self.is_at_floor = self._duty == self._least_duty
 
     def wait(self, deadline_s: float, wait_until: WaitUntil) -> bool:
-        pause_s, self._paused_s = (1 - self._duty) * (deadline_s - time.monotonic()), 0.0
-        if pause_s < _SHORTEST_PAUSE_S:
-            return wait_until(deadline_s)
-        if not wait_until(deadline_s - pause_s):
+        earlier, self._stopped, self._paused_s = self._stopped, [], 0.0
+        if not self._run(deadline_s, wait_until):
             return False
-        stopped: list[int] = []
+        if deadline_s - time.monotonic() < _SHORTEST_PAUSE_S:
+            _continue(earlier)  # such as su, which answers its child's stop by stopping itself
+            return wait_until(deadline_s)
         try:
-            self._stop(stopped)
+            self._stop(earlier)
             stopped_s = time.monotonic()
             is_running = wait_until(deadline_s)
         finally:
-            # Children first, so that a parent never wakes to find one stopped.
-            for pid in reversed(stopped):
-                with suppress(OSError):
-                    os.kill(pid, signal.SIGCONT)
+            _continue(self._stopped)
         self._paused_s = time.monotonic() - stopped_s
         return is_running
+
+    def _run(self, deadline_s: float, wait_until: WaitUntil) -> bool:
+        """Until the duty is spent, or sooner if the job has turned busy and used up its load."""
+        now_s = time.monotonic()
+        tick_s = deadline_s - now_s
+        until_s, allowed_s = now_s + self._duty * tick_s, self._load * tick_s
+        look_s = max(_OVERRUN * allowed_s / self._width, _SHORTEST_LOOK_S)
+        if now_s + look_s < until_s and (before_s := self.processes.cpu_time_s()) is not None:
+            while (now_s := now_s + look_s) < until_s:
+                if not wait_until(now_s):
+                    return False
+                is_past_floor = now_s > deadline_s - (1 - self._least_duty) * tick_s
+                if is_past_floor and (self.processes.cpu_time_s() or 0.0) - before_s > allowed_s:
+                    return True
+        return wait_until(until_s)
 
     def load(self, busy_cpus: float, duration_s: float) -> float:
         running_s = max(duration_s - self._paused_s, _SHORTEST_PAUSE_S)
@@ -68,10 +85,10 @@ class Pause(Actuator):
         for group in list(self._wakers):
             self._drop_waker(group)
 
-    def _stop(self, stopped: list[int]) -> None:
+    def _stop(self, earlier: Collection[int]) -> None:
         statuses = filter(None, map(read_status, self.processes.pids()))
-        # One that someone else has stopped is not ours to continue.
-        running = [status for status in statuses if not status.is_stopped]
+        # One that was stopped before we began to pause it, as by Ctrl-Z, is not ours to continue.
+        running = [one for one in statuses if not one.is_stopped or one.process.pid in earlier]
         groups = {status.group for status in running}
         for group in self._wakers.keys() - groups if running else ():
             self._drop_waker(group)
@@ -80,7 +97,7 @@ class Pause(Actuator):
                 if status.group not in self._wakers:
                     self._wakers[status.group] = _waker(status.group)
                 os.kill(status.process.pid, signal.SIGSTOP)
-                stopped.append(status.process.pid)
+                self._stopped.append(status.process.pid)
 
     def _drop_waker(self, group: int) -> None:
         ends = self._wakers.pop(group)
@@ -88,6 +105,13 @@ class Pause(Actuator):
             fcntl.fcntl(end, fcntl.F_SETFL, 0)
         for end in ends:
             os.close(end)
+
+
+def _continue(pids: Sequence[int]) -> None:
+    """Children first, so that a parent never wakes to find one stopped."""
+    for pid in reversed(pids):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def _waker(group: int) -> tuple[int, int]:

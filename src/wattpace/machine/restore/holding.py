@@ -11,10 +11,10 @@ from pathlib import Path
 
 from wattpace.errors import InputError
 from wattpace.files.state import StateFolder
-from wattpace.machine import sysfs
+from wattpace.machine.knobs.knob import Writes
 from wattpace.machine.knobs.pause import Pause
 from wattpace.machine.processes import ProcessSet
-from wattpace.machine.restore.journal import Journal
+from wattpace.machine.restore.journal import Journal, write_target
 from wattpace.machine.restore.undo import Restoration, job_processes, restore
 
 BEAT, DISMISSED = b".", b"!"
@@ -59,10 +59,18 @@ def _watch_governor(load: Callable[[], Journal | None], scratch: Sequence[int]) 
         elif has_beaten:
             with suppress(InputError, OSError):
                 if journal := load():
-                    # The journal is still the governor's, so only what it steers is written.
-                    for target in journal.steered & journal.latest.safe_values.keys():
-                        sysfs.write(target, journal.latest.safe_values[target])
-                    _hold(journal, job_processes(journal), scratch, lambda _: not _has_word())
+                    _write_past_journal(journal.latest.safe_values)
+                    processes = job_processes(journal)
+                    _hold(
+                        journal, processes, scratch, lambda _: not _has_word(), _write_past_journal
+                    )
+
+
+def _write_past_journal(values: Writes) -> None:
+    """The journal is still the governor's, which knows these values for its own."""
+    for target, value in values.items():
+        with suppress(OSError):
+            write_target(target, value)
 
 
 def _has_word() -> bool:
@@ -85,14 +93,37 @@ def _hold_to_the_end(journal: Journal, scratch: Sequence[int]) -> None:
 
     if goes_on(0):
         journal.write_safe(processes)
-        _hold(journal, processes, scratch, goes_on)
+        _hold(journal, processes, scratch, goes_on, journal.write)
 
 
 def _hold(
-    journal: Journal, processes: ProcessSet, scratch: Sequence[int], goes_on: Callable[[int], bool]
+    journal: Journal,
+    processes: ProcessSet,
+    scratch: Sequence[int],
+    goes_on: Callable[[int], bool],
+    write: Callable[[Writes], None],
+) -> None:
+    """Repay what a burst may have borrowed from the window, and then keep the safe level."""
+    latest = journal.latest
+    if repayment := latest.repayment:
+        until_s = time.monotonic() + repayment.for_s
+        write(repayment.values)
+        paused_to = None if latest.paused_to_cpus is None else repayment.paused_to_cpus
+        _keep(paused_to, processes, scratch, lambda n: time.monotonic() < until_s and goes_on(n))
+        if not goes_on(0):
+            return
+        write(latest.safe_values)
+    _keep(latest.paused_to_cpus, processes, scratch, goes_on)
+
+
+def _keep(
+    safe_cpus: float | None,
+    processes: ProcessSet,
+    scratch: Sequence[int],
+    goes_on: Callable[[int], bool],
 ) -> None:
     """Where the job is held by pausing, go on pausing it to its safe share of CPU time."""
-    safe_cpus, owed_s, tick = journal.latest.paused_to_cpus, 0.0, 0
+    owed_s, tick = 0.0, 0
     before_s, used_before_s = time.monotonic(), processes.cpu_time_s() or 0.0
     with closing(Pause(processes, len(os.sched_getaffinity(0)))) as pause:
         while goes_on(tick := tick + 1):

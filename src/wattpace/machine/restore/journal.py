@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,6 +26,7 @@ Notify = Callable[[str], None]
 _CHECKED_PER_INTERVAL = 16
 _TIME_TO_APPLY_S = 0.005  # cpufreq applies a write from a worker thread
 _ANY = "*"  # stands for whatever the throttle last wrote
+_SAFE_LEVELS_KEPT = 6
 _ROUNDING = 0.002  # hardware keeps limits and time windows in units of its own
 
 
@@ -61,6 +62,14 @@ class Hold(NamedTuple):
     longest_s: float | None = None
 
 
+class Repayment(NamedTuple):
+    """What the guard holds at first, where the job may just have had a burst above the cap."""
+
+    for_s: float
+    values: Writes
+    paused_to_cpus: float
+
+
 @dataclass
 class Found:
     """How the machine was. It reaches the disk before the change that it would undo."""
@@ -92,6 +101,7 @@ class Latest:
     """Where the job is held by pausing, the CPUs' worth of time that is safe."""
     members: list[Process] = field(default_factory=list)
     """The job's processes, where no cgroup lists them."""
+    repayment: Repayment | None = None
     is_lost: bool = False
 
 
@@ -107,6 +117,7 @@ class Journal:
         self._doubted: dict[str, list[str]] = {}
         self._wanted: Writes = {}
         self._steered: Writes = {}
+        self._left_for_guard: deque[Writes] = deque(maxlen=_SAFE_LEVELS_KEPT)
         self.rebased: set[str] = set()
         """The knobs that another program has changed, whose new values count as found."""
         self._to_check = cycle(found.values)
@@ -135,6 +146,7 @@ class Journal:
             fields: dict[str, Any] = latest or {"format": None, "is_lost": True}
             del fields["format"]
             fields["members"] = [Process(*member) for member in fields.get("members", ())]
+            fields["repayment"] = fields.get("repayment") and Repayment(*fields["repayment"])
             return cls(folder, name, found, Latest(**fields), notify)
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder.path / name}.json is not a journal: delete it") from error
@@ -166,6 +178,7 @@ class Journal:
     ) -> None:
         """Leave word of the setting to hold if this process is killed."""
         latest = self.latest
+        self._left_for_guard += [values, *([latest.repayment.values] if latest.repayment else [])]
         latest.safe_values, latest.safe_cpus = values, sorted(cpus)
         latest.paused_to_cpus = paused_to_cpus
         self._save_latest()
@@ -186,8 +199,7 @@ class Journal:
         """Write a steered knob unless it holds the value, or even so if `again`. May raise."""
 
         def permits(read: str) -> bool:
-            # The guard writes the safe value while this process is stalled.
-            if read not in (self._steered[target], self.latest.safe_values.get(target)):
+            if read != self._steered[target] and not self._was_left_for_guard(target, read):
                 self._rebase(target, read)
             return again or read != value
 
@@ -196,6 +208,7 @@ class Journal:
 
     def write_safe(self, processes: ProcessSet) -> None:
         """Go to the safe setting. All of it is written, as a kill may have cut a write short."""
+        self._left_for_guard.append(self.latest.safe_values)
         self._wanted = dict(self.latest.safe_values)
         self._write(self._wanted)
         if steered := self.steered & self._wanted.keys():
@@ -234,6 +247,8 @@ class Journal:
 
     def is_ours(self, target: str, value: str) -> bool:
         """Whether a knob that holds this value was last written by us, if at all."""
+        if self._was_left_for_guard(target, value) or value == self.latest.safe_values.get(target):
+            return True
         return self.latest.is_lost or self._could_be(target, self._ours(target), value)
 
     def forget(self, targets: Iterable[str]) -> None:
@@ -310,6 +325,10 @@ class Journal:
         value = read_target(target)
         return not value or self._could_be(target, self._ours(target)[-1:], value)
 
+    def _was_left_for_guard(self, target: str, value: str) -> bool:
+        """The guard writes these while we are stalled, and we may have named others since."""
+        return any(values.get(target) == value for values in self._left_for_guard)
+
     def _within_others(self, target: str, value: str) -> str:
         """Each knob that holds a number is an upper limit, and another program's lower one wins."""
         theirs = self.found.values[target]
@@ -337,6 +356,8 @@ class Journal:
         if not value or _same(value, ours[-1]) or self.latest.is_lost:
             return True
         if not self._could_be(target, ours, value):
+            if self._was_left_for_guard(target, value):
+                return True
             self._doubted[target] = ours
             return False
         if _same(value, ours[0]):
