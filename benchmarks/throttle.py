@@ -2,7 +2,7 @@
 
 Needs root and an idle machine with two CPUs. CPU time is measured, and watts are modelled from it:
 see tests/governor/rig.py. The seed draws the watts, the cap and the timings. Both peers are told
-what a CPU costs, and wattpace is not.
+what a CPU costs, and wattpace is not. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -33,6 +33,7 @@ from wattpace.machine import cgroup, sysfs
 WAYS = ("wattpace", "integral", "fixed")
 NOBODY = 65534
 PEER_NUMBERS = count()
+MISSES = []
 SPARK = """
 from pyspark.sql import SparkSession, functions as F
 spark = SparkSession.builder.master("local[*]").config("spark.ui.enabled", False)
@@ -109,14 +110,18 @@ def running(way, model, job, *options, user=None, period_us=cgroup.PERIOD_US):
 
 
 def show(name, rows, *columns):
-    """Each column's worst over the seeds: `min` or `max`, with its heading."""
-    worst = (
-        f"{head} {pick(row[at] for row in rows):.3f}" for at, (pick, head) in enumerate(columns)
-    )
-    print(f"{name:34}", *worst, sep="  ", flush=True)
+    """Each column's worst over the seeds: `min` or `max`, its heading, and any target."""
+    cells = []
+    for at, (pick, head, *target) in enumerate(columns):
+        worst = pick(row[at] for row in rows)
+        is_missed = bool(target) and pick(worst, *target) != target[0]
+        MISSES.extend([f"{name}: {head}"] * is_missed)
+        cells.append(f"{head} {worst:.3f}" + " MISSED" * is_missed)
+    print(f"{name:30}", *cells, sep="  ", flush=True)
 
 
-HELD = (min, "budget used"), (max, "worst 1 s"), (max, "worst 10 s")
+HELD = (min, "budget used", 0.95), (max, "worst 1 s", 1.05), (max, "worst 10 s", 1.0)
+PAUSED = (min, "budget used", 0.9), (max, "worst 1 s"), (max, "worst 10 s", 1.0)
 
 
 def held(way, model, total_s, light_s=0.0, busy_s=1.0, options=(), user=None):
@@ -159,7 +164,9 @@ def loads(arguments):
 
     for load in steady, turns, bursts:
         for way in arguments.ways:
-            show(f"{load.__name__}, {way}", [load(way, seed) for seed in arguments.seeds], *HELD)
+            rows = [load(way, seed) for seed in arguments.seeds]
+            columns = HELD if way == "wattpace" else [column[:2] for column in HELD]
+            show(f"{load.__name__}, {way}", rows, *columns)
 
 
 def slow_meters(arguments):
@@ -179,7 +186,12 @@ def slow_meters(arguments):
     ]
     for case, row in zip(cases, side_by_side(trial, cases, 5), strict=True):
         kind = "mean" if case[1] else "last second"
-        show(f"every {case[0]} s, {kind}", [row], (min, "budget used"), (max, "worst 10 s"))
+        show(
+            f"every {case[0]} s, {kind}",
+            [row],
+            (min, "budget used", 0.85),
+            (max, "worst 10 s", 1.05),
+        )
 
 
 def failures(arguments):
@@ -188,9 +200,12 @@ def failures(arguments):
     def trial(seed):
         rng, model = random.Random(seed), Model.drawn(seed, (0.15, 0.3), (100, 220))
         light_s, at_s = rng.choice([0.0, rng.uniform(0.5, 3.5)]), rng.uniform(0, 2.5)
+        if seed % 50 < 4:  # long after the launch, when its lessons have faded
+            light_s, at_s = 41.0 * rng.choice([0, 1, 1]), rng.uniform(38, 40)
         total_s = max(at_s + 2, light_s) + 1.6
         options = ["--knobs=pause"] if seed % 4 > 1 else []
-        with running("wattpace", model, burner(total_s, light_s, 60), *options) as rig:
+        job = ["sh", "-c", '"$@" && echo finished', "sh", *burner(total_s, light_s, 60)]
+        with running("wattpace", model, job, *options) as rig:
             guard, pid = rig.guard(), rig.process.pid
             rig.sleep_until(at_s)
             if seed % 2:
@@ -199,6 +214,7 @@ def failures(arguments):
                 rig.is_counting = False
             rig.wait_for_job(timeout_s=total_s + 10)
             rig.finish()
+            assert rig.stdout == "finished\n"
             eventually(lambda: not guard.is_running())
             parents = cgroup.Cgroup.of_process().folders.values()
             left = [path for parent in parents for path in parent.glob(f"wattpace-{pid}-*")]
@@ -210,7 +226,7 @@ def failures(arguments):
             )
 
     rows = side_by_side(trial, range(arguments.seeds[0], arguments.seeds[0] + arguments.moments), 4)
-    columns = (max, "worst 1 s after 2 s"), (min, "budget used"), (max, "things left")
+    columns = (max, "worst 1 s after 2 s", 1.05), (min, "budget used"), (max, "things left", 0)
     show(f"{len(rows)} moments, all finished", rows, *columns)
     print(f"median budget used afterwards: {np.median([row[1] for row in rows]):.2f}")
 
@@ -218,9 +234,9 @@ def failures(arguments):
 def pausing(arguments):
     """As the user nobody, who may make no cgroup and must be able to run this Python."""
     rows = [held("wattpace", Model.drawn(seed), 15, user=NOBODY) for seed in arguments.seeds]
-    show("pausing, steady", rows, *HELD)
+    show("pausing, steady", rows, *PAUSED)
     rows = [held("wattpace", Model.drawn(seed), 16, 3, 5, user=NOBODY) for seed in arguments.seeds]
-    show("pausing, turns", rows, *HELD)
+    show("pausing, turns", rows, *PAUSED)
 
 
 def write_inputs(folder):
@@ -264,25 +280,16 @@ def jobs(arguments):
                         used = rig.budget_used((0, ended_s))
                         times[way] = ended_s, rig.began_s - rig.launched_s, rig.worst(1), used
                 ours, theirs = times["wattpace"], times["integral"]
-                rows.append(
-                    (
-                        theirs[0],
-                        ours[0] / theirs[0],
-                        theirs[3] / ours[3],
-                        ours[1],
-                        ours[2],
-                        theirs[2],
-                    )
-                )
-            heads = (
-                "integral's s",
-                "time over it",
-                "at equal CPU time",
-                "start-up s",
-                "worst 1 s",
-                "integral's",
+                ratios = ours[0] / theirs[0], theirs[3] / ours[3], sum(ours[:2]) / sum(theirs[:2])
+                rows.append((theirs[0], *ratios, ours[2], theirs[2]))
+            # A shared machine's speed varies between runs, which the second ratio leaves out.
+            ratios = (
+                (max, "ours over it", 1.02),
+                (max, "at equal speed", 1.02),
+                (max, "with start-up"),
             )
-            show(name, rows, *((max, head) for head in heads))
+            windows = (max, "worst 1 s", 1.05), (max, "integral's")
+            show(name, rows, (max, "integral's s"), *ratios, *windows)
 
 
 def http(arguments):
@@ -317,8 +324,9 @@ def http(arguments):
         fixed_ms = min(p99_ms("fixed", seed, period_us=us)[0] for us in (20_000, 100_000))
         ours, longer = p99_ms("wattpace", seed), p99_ms("wattpace", seed, "--window=10s")
         rows.append((fixed_ms, ours[0] / fixed_ms, ours[1], longer[0] / fixed_ms, longer[1]))
-    heads = "fixed p99 ms", "ours over it", "worst 1 s", "with --window 10s", "worst 10 s"
-    show("bursty HTTP", rows, *((max, head) for head in heads))
+    default = (max, "ours over it", 1), (max, "worst 1 s", 1.05)
+    longer = (max, "with --window 10s", 1), (max, "worst 10 s", 1.05)
+    show("bursty HTTP", rows, (max, "fixed p99 ms"), *default, *longer)
 
 
 def lowering(arguments):
@@ -343,8 +351,8 @@ def lowering(arguments):
         show(
             f"lowered cap, {name}",
             rows,
-            (max, "s until every second is within 2%"),
-            (max, "% of a core"),
+            (max, "s until every second is within 2%", 1),
+            (max, "% of a core", 1),
         )
 
 
@@ -362,6 +370,7 @@ def main():
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
         parts[name](arguments)
+    sys.exit(f"missed: {'; '.join(MISSES)}" if MISSES else 0)
 
 
 if __name__ == "__main__":

@@ -34,9 +34,8 @@ def put_under(controls: Controls, job: Job, reports: Reports, progress: Choice) 
     """Have the knobs govern the job, and begin to measure it. The caller closes the meter."""
     controls.adopt(job.pid, job.tree)
     if controls.processes is job.tree:
-        job.keep_orphans(
-            helpers=lambda: [controls.guard.pid, controls.anchor and controls.anchor.pid]
-        )
+        anchor = controls.anchor
+        job.keep_orphans(helpers=lambda: [controls.guard.pid, anchor.pid if anchor else None])
     root = controls.grant.root
     return ProgressMeter(
         controls.processes, progress, root=root, threads=[job.pid], reports=reports

@@ -40,10 +40,11 @@ class Quota(Actuator):
         self._targets = [f"{folder}/{name}" for name in names]
         journal.track(self._targets, steered=True)
         self._leak, self._leaky_cpus = sum(_LEAK_RANGE) / 2, math.inf
-        self._cpus, self._ignored_ticks = math.nan, 0
+        self._load, self._cpus, self._ignored_ticks = 0.0, math.nan, 0
         self._used_s, self._throttled_s = 0.0, cgroup.throttled_s()
 
     def allow(self, load: float) -> None:
+        self._load = load
         capacity, least, most = self._limits()
         is_between = least * self._leak < load < min(most, capacity)
         if is_between:
@@ -59,10 +60,16 @@ class Quota(Actuator):
     def check(self, *, again: bool = False) -> None:
         """Put our quota in force, and take any other found there as the group's own."""
         try:
-            for target, value in self._writes(self._cpus).items():
+            stood = [
                 self._journal.steer(target, value, again=again and target == self._targets[0])
+                for target, value in self._writes(self._cpus).items()
+            ]
         except OSError:
             self.has_failed = True
+            return
+        if not all(stood):
+            self._cpus = math.nan
+            self.allow(self._load)
 
     def load(self, busy_cpus: float, duration_s: float) -> float:
         self._used_s += busy_cpus * duration_s

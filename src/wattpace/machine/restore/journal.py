@@ -195,16 +195,24 @@ class Journal:
         allowed = {target: self._within_others(target, value) for target, value in values.items()}
         self._write({t: value for t, value in allowed.items() if value != self._ours(t)[-1]})
 
-    def steer(self, target: str, value: str, *, again: bool = False) -> None:
-        """Write a steered knob unless it holds the value, or even so if `again`. May raise."""
+    def steer(self, target: str, value: str, *, again: bool = False) -> bool:
+        """Write a steered knob unless it holds the value, or even so if `again`. May raise.
+
+        False, with nothing written, if another program has changed it since the last call.
+        """
+        theirs = None
 
         def permits(read: str) -> bool:
+            nonlocal theirs
             if read != self._steered[target] and not self._was_left_for_guard(target, read):
-                self._rebase(target, read)
-            return again or read != value
+                theirs = read
+            return theirs is None and (again or read != value)
 
         sysfs.write_if(target, value, permits)
-        self._steered[target] = value
+        self._steered[target] = theirs or value
+        if theirs:
+            self._rebase(target, theirs)
+        return theirs is None
 
     def write_safe(self, processes: ProcessSet) -> None:
         """Go to the safe setting. All of it is written, as a kill may have cut a write short."""
