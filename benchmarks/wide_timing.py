@@ -4,7 +4,7 @@
 
 Each figure is one whole process, imports included, with compiled code cached. Words pick rows.
 The commands that run until stopped have their own benchmarks: operate_daemon.py (daemon and cap),
-operate_cluster.py (node and cluster) and service_load.py (rack coordinator and agents).
+circuit_live.py (node and cluster) and service_load.py (rack coordinator and agents).
 """
 
 import json

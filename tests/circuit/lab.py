@@ -28,9 +28,10 @@ def can_make_groups():
 
 
 class Machine:
-    """It has one CPU's worth of time, and a burner that starts asleep."""
+    """It has so many CPUs' worth of time, and a burner for each that starts asleep."""
 
-    def __init__(self, lab, name, idle_w, cost_w, stack):
+    def __init__(self, lab, name, idle_w, cost_w, cpus, stack):
+        self.cpus = cpus
         self.lab, self.name, self.idle_w, self.cost_w = lab, name, idle_w, cost_w
         self.root, self.url, self.node = lab.folder / name, "127.0.0.1:0", None
         put(self.root / sysfs.CPU_FOLDER, online=sysfs.format_cpus(HOST_CPUS))
@@ -39,29 +40,32 @@ class Machine:
         self.group.make(HOST_CPUS)
         for folder in set(self.group.folders.values()):
             stack.callback(cgroup.remove, folder)
-        for target, value in self.group.quota_writes(1.0).items():
+        for target, value in self.group.quota_writes(cpus).items():
             sysfs.write(target, value)
-        self.burner = subprocess.Popen(["sh", "-c", "while :; do :; done"])
-        stack.callback(self.burner.wait)
-        stack.callback(self.burner.kill)
+        self.burners = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(cpus)]
         self.work(False)
-        self.group.add(self.burner.pid)
-        self.clock = stack.enter_context(closing(PerfCounter([self.burner.pid], [TASK_CLOCK])))
+        for burner in self.burners:
+            stack.callback(burner.wait)
+            stack.callback(burner.kill)
+            self.group.add(burner.pid)
+        pids = [burner.pid for burner in self.burners]
+        self.clock = stack.enter_context(closing(PerfCounter(pids, [TASK_CLOCK])))
         self.samples = [(time.monotonic(), 0.0)]  # the time, and the joules so far
 
     @property
     def is_restored(self):
-        return self.group.granted_cpus() == 1.0
+        return self.group.granted_cpus() == self.cpus
 
     def work(self, is_busy):
-        self.burner.send_signal(signal.SIGCONT if is_busy else signal.SIGSTOP)
+        for burner in self.burners:
+            burner.send_signal(signal.SIGCONT if is_busy else signal.SIGSTOP)
 
     def start(self, *options):
         """Its node. A later one takes the same port."""
         self.node = self.lab.launch(
             "node",
             *(f"--cgroup={self.group.folders['cpu']}", "--root", self.root, "--token-file=token"),
-            f"--worst-case={self.idle_w + self.cost_w}",
+            f"--worst-case={self.idle_w + self.cost_w * self.cpus}",
             f"--listen={self.url.rpartition('/')[2]}",
             *options,
             state=f"state-{self.name}",
@@ -101,8 +105,8 @@ class Lab:
             self._stop.set()
             self._thread.join()
 
-    def machine(self, name, idle_w=30.0, cost_w=100.0):
-        self.machines.append(Machine(self, name, idle_w, cost_w, self._stack))
+    def machine(self, name, idle_w=30.0, cost_w=100.0, cpus=1):
+        self.machines.append(Machine(self, name, idle_w, cost_w, cpus, self._stack))
         return self.machines[-1]
 
     def launch(self, *arguments, state="state"):

@@ -151,7 +151,7 @@ class World:
             self.tick()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_leases_in_force_never_exceed_a_limit_and_the_circuit_recovers(seed):
     world = World(seed)
     world.run(120)

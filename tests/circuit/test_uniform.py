@@ -1,6 +1,7 @@
 import csv
 import json
 import signal
+import time
 from contextlib import ExitStack, closing
 from statistics import fmean
 
@@ -8,6 +9,10 @@ import pytest
 
 from tests.governor.runs import eventually
 from tests.operate.services import BusyServer, true_totals_w
+from wattpace.circuit.layout import Address
+from wattpace.circuit.uniform.messages import Join
+from wattpace.circuit.uniform.nodes import Nodes
+from wattpace.circuit.uniform.remote import RemoteNode
 from wattpace.transport.client import Client, ServiceError
 from wattpace.transport.tokens import new_token
 
@@ -121,3 +126,22 @@ def test_a_node_needs_its_token_and_keeps_to_its_bounds(cluster, wattpace):
     assert (twice.returncode, "one node twice" in twice.stderr) == (2, True)
     assert machine.is_restored
     assert node.stop() == 0
+
+
+def test_a_setting_is_safe_only_as_far_as_the_load_has_shown(lab):
+    machine = lab.machine("a").start()
+    address = Address(machine.ready(), (lab.folder / "token").read_text(), None)
+    remote = RemoteNode("a", address, Join(session="ours", interval_s=0.2))
+    with closing(Nodes([remote], print, mean=False)) as nodes:
+        nodes.join(0.2)
+        setting = {"cpu_quota": nodes.knobs["cpu_quota"][2]}
+        nodes.apply(setting)
+
+        def safe():
+            time.sleep(0.2)
+            nodes.sample()
+            return nodes.safe_at_full_load(setting, 0.0)
+
+        assert safe() == safe() == nodes.floor
+        machine.work(True)
+        eventually(lambda: safe() == setting)

@@ -34,7 +34,9 @@ def test_the_demo_beats_both_theses_and_labels_its_page(wattpace, tmp_path, visi
     text, charts = visit(tmp_path / "out" / "report.html")
     assert "Replayed on modelled machines" in text
     assert "Simulated" in text
-    assert charts == 8
+    leases, even, *_ = summary["circuit"]
+    assert leases["work"] > even["work"] and leases["worst_second"] < 1.05
+    assert charts == 10
 
 
 def test_a_replay_page_keeps_a_jobs_name_as_text(wattpace, tmp_path, visit):

@@ -13,11 +13,17 @@ from wattpace.circuit.lease import Account, Grant, Standing
 from wattpace.control.divide import Claim, divide
 
 SILENT_S = 2.5
+_ROUNDS_S, _REQUESTS_PER_S = (0.125, 1.0), 200
 _ROUNDING_W = 1e-6
 _LEASE_BAND, _FALLBACK_BAND = 0.01, 0.03
 
 Known = dict[str, tuple[float, float]]
 """By node, the highest fallback that it may have, and its most. A head keeps this on disk."""
+
+
+def round_s(nodes: int) -> float:
+    """Short, so that a node that wakes soon has its share, unless the nodes are many."""
+    return min(max(nodes / _REQUESTS_PER_S, _ROUNDS_S[0]), _ROUNDS_S[1])
 
 
 @dataclass(frozen=True)

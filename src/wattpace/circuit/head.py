@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import secrets
 import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wattpace.circuit.allocator import Allocator, Budget, Known, Seat
+from wattpace.circuit.allocator import Allocator, Budget, Known, Seat, round_s
 from wattpace.circuit.layout import Address, Layout
 from wattpace.circuit.lease import Grant
 from wattpace.circuit.limits import Limit
@@ -26,7 +25,6 @@ from wattpace.machine.restore.journal import Notify
 from wattpace.notes import say
 from wattpace.transport.client import ServiceError
 
-_ROUNDS_S, _REQUESTS_PER_S = (0.25, 1.0), 200
 _ROUNDING_W = 1e-3
 _RETRY_S, _SETTLED_S = 1.0, 1.0
 _FIRST_ANSWERS_S, _TO_RELEASE_S = 1.0, 15.0
@@ -52,7 +50,8 @@ class Head:
     Args:
         cap: That of the whole circuit, which `schedule` is the schedule of.
         scale: The watts of the whole circuit for each watt of `cap`.
-        saved: What `store` was last given.
+        name: A random one, by which the nodes know it.
+        known: What `store` was last given.
     """
 
     def __init__(
@@ -64,13 +63,12 @@ class Head:
         notify: Notify,
         *,
         scale: float,
-        saved: dict[str, Any],
-        store: Callable[[dict[str, Any]], None],
+        name: str,
+        known: Known,
+        store: Callable[[Known], None],
     ) -> None:
         self._cap, self._pace, self._notify, self.scale = cap, pace, notify, scale
-        self._id: str = saved.get("head") or secrets.token_hex(16)
-        known: Known = {url: (pair[0], pair[1]) for url, pair in saved.get("nodes", {}).items()}
-        self._allocator = Allocator(known, lambda nodes: store({"head": self._id, "nodes": nodes}))
+        self._id, self._allocator = name, Allocator(known, store)
         self._loop = asyncio.new_event_loop()
         self.peers: dict[str, Peer] = {}
         self.limits: dict[str, Limit] = {}
@@ -80,8 +78,8 @@ class Head:
 
     @property
     def round_s(self) -> float:
-        """Short, so that a node that wakes soon has its share, unless the nodes are many."""
-        return min(max(len(self.peers) / _REQUESTS_PER_S, _ROUNDS_S[0]), _ROUNDS_S[1])
+        """The time from one round to the next."""
+        return round_s(len(self.peers))
 
     def seat(self, name: str) -> Seat:
         """What the allocator knows of the node."""
@@ -125,14 +123,14 @@ class Head:
         """Go on until every node is within its lease, and all within the limits. Else raise."""
         deadline_s = time.monotonic() + patience_s
         while True:
-            self.round()
-            self.wait(time.monotonic() + self.round_s)
             is_late = time.monotonic() > deadline_s
             for peer in self.peers.values():
                 if peer.error and (peer.error.status != BUSY or is_late):
                     raise peer.error
                 if peer.report and peer.report.problem:
                     raise MachineError(f"{peer.name} cannot hold a lease: {peer.report.problem}")
+            self.round()
+            self.wait(time.monotonic() + self.round_s)
             seats = self._allocator.seats.values()
             if all(seat.need and seat.need.watts for seat in seats) and (self._fits() or is_late):
                 break
@@ -140,8 +138,8 @@ class Head:
                 raise MachineError("a node gives no reading: see its log")
         if name := self.unmet():
             raise MachineError(
-                f"the cap of {name} is {self.limits[name].cap_w:g}W, which its nodes draw even "
-                "when held to their floor: raise it, or stop what else is running"
+                f"the cap is {self.limits[name].cap_w:g}W, but the nodes under {name!r} may draw "
+                "more even at their floor: raise it, or stop what else is running"
             )
 
     def unmet(self) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
-from wattpace.circuit.demand import Demand, Need
+from wattpace.circuit.demand import QUOTA_FLOOR, Demand, Need
 from wattpace.circuit.lease import Grant, Hold, Holder, Share
 from wattpace.circuit.messages import Pace, Report
 from wattpace.errors import InputError, WattpaceError
@@ -19,16 +19,15 @@ from wattpace.governor.governor import Governor, Tuning
 from wattpace.governor.loop import Step
 from wattpace.governor.schedule import Schedule
 from wattpace.job.signals import StopSignals
+from wattpace.machine.cgroup import LEAST_QUOTA_US, PERIOD_US
 from wattpace.machine.knobs.clock import Clock
 from wattpace.notes import Log, say
 from wattpace.operate.attach import Attachment, Target, attach
 from wattpace.operate.daemon import Daemon, DaemonOptions
+from wattpace.tuner import Status
 
 _LOOK_EVERY_S, _RETRY_S = 0.05, 0.25
 _LEAST_CAP_W = 0.01
-# What a node could draw at its floor is set aside for it even while it is idle.
-_USABLE_SHARE = 0.01
-_QUOTA_LEAK = 1.4  # a job may get so many times its quota
 
 
 class _LeaseAsCap(Cap):
@@ -58,7 +57,7 @@ class LeasedNode:
         worst_case_w: float,
         restore_after_s: float | None,
     ) -> None:
-        bounds = replace(target.hardware.bounds, usable_share=_USABLE_SHARE)
+        bounds = replace(target.hardware.bounds, usable_share=QUOTA_FLOOR)
         self._target = replace(target, hardware=replace(target.hardware, bounds=bounds))
         digest = hashlib.sha256(os.fsencode(f"{target} {target.hardware.root}")).hexdigest()
         self._name, self._folder, self._notify = f"node-{digest[:8]}", folder, Log()
@@ -207,7 +206,7 @@ class LeasedNode:
 
             def wait_until(deadline_s: float) -> bool:
                 with self._lock:
-                    self._need, self._problem = asker.need(), None
+                    self._need, self._problem = asker.need(self._cap.now_w()), None
                     if self._stepped == self._cap.hold and self.has_share:
                         self._applied = self._stepped
                 ready()
@@ -222,7 +221,8 @@ class LeasedNode:
         if isinstance(work.knobs.actuator, Clock):
             clocks_ghz = work.knobs.offered[Clock.name]
             return clocks_ghz[0] / clocks_ghz[-1]
-        return min(_QUOTA_LEAK * self._target.hardware.bounds.quota_shares[0], 1.0)
+        kernels_least = LEAST_QUOTA_US / PERIOD_US / work.knobs.width
+        return max(self._target.hardware.bounds.quota_shares[0], kernels_least)
 
     def _latch(self) -> None:
         with self._lock:
@@ -232,11 +232,8 @@ class LeasedNode:
     def _noting(self, asker: "_Asker", steps: Iterable[Step]) -> Iterator[Step]:
         for step in steps:
             # By now the hardware's limits and the guard have the lease, and the throttle is next.
-            asker.step, self._stepped, self._busy_cpus = (
-                step,
-                self._cap.hold,
-                step.reading.busy_cpus,
-            )
+            self._stepped, self._busy_cpus = self._cap.hold, step.reading.busy_cpus
+            asker.take(step)
             try:
                 with self._lock:
                     if self.has_share:
@@ -270,15 +267,21 @@ class _Asker:
     def __init__(self, governor: Governor, demand: Demand) -> None:
         self._governor, self._demand = governor, demand
         self._tick: tuple[float, bool] | None = None
-        self.step: Step | None = None
+        self._step: Step | None = None
 
-    def need(self) -> Need:
-        throttle, step = self._governor.throttle, self.step
+    def take(self, step: Step) -> None:
+        self._step, throttle = step, self._governor.throttle
+        if throttle and step.watts and step.status is Status.CAP_UNMET:
+            self._demand.could_not_hold(step.watts, throttle.base_w)
+
+    def need(self, cap_w: float) -> Need:
+        throttle, step = self._governor.throttle, self._step
         if throttle is None:  # so nothing shows whether the work wants more
             return replace(self._demand.need(0.0), watts=step.reading.watts if step else None)
         if throttle.last_tick and throttle.last_tick is not self._tick:
             self._tick = throttle.last_tick
-            self._demand.observe(*self._tick)
+            hardware_w = throttle.hardware_w(cap_w) if self._governor.has_backstop else None
+            self._demand.observe(*self._tick, hardware_w)
         knobs = self._governor.controls.knobs
         can_step_up = bool(step and any(step.setting[name] < knobs[name][-1] for name in knobs))
         need = self._demand.need(throttle.base_w, can_step_up=can_step_up)

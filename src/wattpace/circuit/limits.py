@@ -80,8 +80,9 @@ class Limit:
         self._seen_s, self.meter_w = now_s, self.meter.sample().watts
         if self.meter_w is None:
             notify(f"{self.name} is held to its fallback, as its meter fails: {self.meter.problem}")
-        nodes_w = sum(seat.watts(now_s) or 0.0 for seat in seats)
         unread = [s for s in seats if s.watts(now_s) is None and not s.member.is_off]
+        nodes_w = sum(seat.watts(now_s) or 0.0 for seat in seats)
+        nodes_w += sum(seat.need.least_w for seat in unread if seat.need)
         # A node that has just joined has no reading yet, and its watts would pass for other load.
         is_early = now_s < self._opened_s + _TO_JOIN_S and any(s.answers(now_s) for s in unread)
         if self._wall is None:

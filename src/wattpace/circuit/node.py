@@ -62,7 +62,9 @@ class _Door:
 
         @app.post(RELEASE)
         async def release(request: Request) -> dict[str, Any]:
-            self._admit((await read_body(request, Sender)).head)
+            head = (await read_body(request, Sender)).head
+            await _while(lambda: self._is_taken(head), SILENT_S)  # its head may just have stopped
+            self._admit(head)
             leased.release("this node has been released")
             self._head = None
             await _while(lambda: leased.has_knobs, _TO_LET_GO_S)
@@ -103,8 +105,11 @@ class _Door:
         self._uniform.close()
         self._head, self._leased.heard_s, self._leased.is_lent_out = head, time.monotonic(), False
 
+    def _is_taken(self, head: str | None) -> bool:
+        return self._head not in (None, head) and time.monotonic() < self._leased.heard_s + SILENT_S
+
     def _refuse_if_taken(self, head: str | None) -> None:
-        if self._head not in (None, head) and time.monotonic() < self._leased.heard_s + SILENT_S:
+        if self._is_taken(head):
             raise HTTPException(BUSY, "a running head has this node: take it off that head's list")
 
 

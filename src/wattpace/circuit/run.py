@@ -1,16 +1,19 @@
 """Govern a circuit, until a signal comes or a command ends."""
 
 import resource
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field, ValidationError
+
+from wattpace.circuit.allocator import Known
 from wattpace.circuit.head import Head, edits
 from wattpace.circuit.layout import Layout
-from wattpace.circuit.messages import Pace
+from wattpace.circuit.messages import Message, Pace
 from wattpace.circuit.uniform.nodes import Nodes
 from wattpace.circuit.uniform.run import uniform_steps
 from wattpace.circuit.view import LIMIT_COLUMNS, NODE_COLUMNS, HeadView
@@ -28,6 +31,13 @@ from wattpace.operate.daemon import Daemon, DaemonOptions
 from wattpace.operate.record import RunFolder
 
 _TO_HOLD_ALL_S = 30.0  # a node waits for its meter's first reading
+
+
+class _Saved(Message):
+    """What a head keeps on disk."""
+
+    head: str = Field(default_factory=lambda: secrets.token_hex(16), min_length=1, max_length=64)
+    nodes: Known = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,15 @@ def _leased_steps(
     if tuning.risk is not None:
         notify("--risk has no effect, as each node's throttle holds its lease")
     state = stack.enter_context(closing(StateFolder.open(options.state_dir, "circuits")))
+    try:
+        saved = _Saved.model_validate({} if cluster.command else state.read(name) or {})
+    except ValidationError as error:
+        raise InputError(f"{state.path / name} is not a head's record: delete it") from error
+
+    def store(known: Known) -> None:
+        if not cluster.command:
+            state.write(name, {"head": saved.head, "nodes": known})
+
     head = Head(
         cluster.layout,
         daemon.cap,
@@ -109,8 +128,9 @@ def _leased_steps(
         Pace(interval_s=tuning.interval_s, window_s=tuning.window_s, seed=tuning.seed),
         notify,
         scale=len(cluster.layout.members) if cluster.mean else 1,
-        saved={} if cluster.command else state.read(name) or {},
-        store=(lambda _: None) if cluster.command else partial(state.write, name),
+        name=saved.head,
+        known=saved.nodes,
+        store=store,
     )
     stack.callback(head.close)
     head.greet()

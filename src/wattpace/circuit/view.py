@@ -135,7 +135,7 @@ class HeadView(Sensor):
         if unmet := head.unmet():
             status = Status.CAP_UNMET
             self._notify(
-                f"the cap of {unmet} cannot be met: its nodes' floors, the silent nodes' shares "
+                f"the cap of {unmet!r} cannot be met: its nodes' floors, the silent nodes' shares "
                 "and any other load add up to more. Raise it, or mark nodes that are off"
             )
         work = self.measure(duration_s)

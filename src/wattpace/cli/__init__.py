@@ -18,7 +18,7 @@ _GROUPS = {
 }
 # By module. Its function has the command's words for a name, as `run` and `rack_simulate` do.
 _COMMANDS = {
-    "demo": "Try a server and a rack on built-in models, and write a report.",
+    "demo": "Try a server, a circuit and a rack on built-in models, and write a report.",
     "server.run": "Govern a real job under a power cap.",
     "server.doctor": "Show what this machine offers, and the remedy for what it lacks.",
     "server.restore": "Put back the knobs that a dead run left changed.",

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from wattpace.circuit.demo import CAP_W, demo_circuit
 from wattpace.cli.output import print_json, print_table, progress
 from wattpace.cli.rack.simulate import save_rack
 from wattpace.cli.replay import print_comparison
@@ -24,12 +25,14 @@ def demo(
     out: Annotated[Path, Parameter(help="The results folder.")] = Path("wattpace-demo"),
     json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
 ) -> None:
-    """Try a server and a rack on built-in models, and write a report."""
+    """Try a server, a circuit and a rack on built-in models, and write a report."""
     folder = ResultsFolder.create(out)
     with progress("A modelled server") as report:
         cases = protocol_cases(load_traces(["model:server"]), ["p60"], starts_of_each_kind=1)
         server = compare(cases, _SERVER_POLICIES, progress=report)
     server.save(ResultsFolder.create(out / "server"))
+
+    circuit = demo_circuit(ResultsFolder.create(out / "circuit"))
 
     rack_folder = ResultsFolder.create(out / "rack")
     with progress("A simulated rack") as report:
@@ -38,7 +41,7 @@ def demo(
     rack = rack_folder.read_table("policies")
 
     server_summary = server.summary()
-    summary = {"server": server_summary["results"], "rack": rack}
+    summary = {"server": server_summary["results"], "circuit": circuit, "rack": rack}
     folder.write_summary("demo", summary)
     page = write_report(out)
     if json:
@@ -46,6 +49,11 @@ def demo(
         return
     print("A two-socket server runs twelve jobs, each under a cap, from safe starts.")
     print_comparison(server_summary)
+    print_table(
+        f"\nSimulated: six servers, whose work comes and goes, share {CAP_W:,.0f} W.",
+        ["way", "of the ideal's work", "worst second ÷ cap"],
+        [[row["way"], f"{row['work']:.0%}", f"{row['worst_second']:.2f}"] for row in circuit],
+    )
     print_table(
         "\nSimulated: 1,000 tenants share a breaker. dyprog is the PACS thesis's equilibrium.",
         ["policy", "gain", "emergencies"],

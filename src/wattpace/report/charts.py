@@ -114,7 +114,9 @@ def _draw_panel(axes: Axes, chart: Chart, rows: list[Row], names: list[str]) -> 
     if chart.limit:
         longest = max(groups.values(), key=len)
         limit = _thinned(_column(longest, chart.x), _column(longest, chart.limit))
-        (handles["cap"],) = axes.plot(*limit, "--", color="#b00020", lw=1.2, drawstyle="steps-pre")
+        (handles[chart.limit_name],) = axes.plot(
+            *limit, "--", color="#b00020", lw=1.2, drawstyle="steps-pre"
+        )
     if chart.limit or chart.chart == "steps":
         axes.set_ylim(bottom=0, top=axes.get_ylim()[1] * 1.05)
     if categories:

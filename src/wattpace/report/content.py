@@ -24,6 +24,7 @@ class Chart:
     panel: str | None = None
     limit: str | None = None
     """A column to draw as a dashed line, such as the cap."""
+    limit_name: str = "cap"
     table: str = ""
     """The table of a results folder that holds the rows, for a chart that is stored."""
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from wattpace.files.results import ResultsFolder
+from wattpace.report.circuit import modelled_circuit, with_nodes
 from wattpace.report.content import Chart, Section, Table, number
 from wattpace.report.plan import plan_sections
 
@@ -65,7 +66,7 @@ def _run(folder: ResultsFolder, summary: Summary) -> list[Section]:
             ),
         ],
     )
-    return [section]
+    return [with_nodes(section, folder, summary) if "circuit" in summary else section]
 
 
 def _replay(folder: ResultsFolder, summary: Summary) -> list[Section]:
@@ -187,10 +188,8 @@ def _rack(folder: ResultsFolder, summary: Summary) -> list[Section]:
 
 
 def _demo(folder: ResultsFolder, summary: Summary) -> list[Section]:
-    return [
-        *sections(ResultsFolder(folder.path / "server")),
-        *sections(ResultsFolder(folder.path / "rack")),
-    ]
+    parts = [part for part in ("server", "circuit", "rack") if part in summary]
+    return [section for part in parts for section in sections(ResultsFolder(folder.path / part))]
 
 
 def _study(folder: ResultsFolder, summary: Summary) -> list[Section]:
@@ -210,6 +209,7 @@ def _study(folder: ResultsFolder, summary: Summary) -> list[Section]:
 _KINDS: dict[str, Callable[[ResultsFolder, Summary], list[Section]]] = {
     "run": _run,
     "replay": _replay,
+    "circuit": modelled_circuit,
     "rack": _rack,
     "plan": plan_sections,
     "demo": _demo,
