@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 _MOST_NOTES = 50
@@ -35,6 +36,23 @@ class Log:
         if note not in recent:
             self.said.append(note)
             say(note)
+
+
+class Opening:
+    """Passes notes on, but none before `line`. A refusal that comes first stays the one message."""
+
+    def __init__(self, line: str | None, notify: Callable[[str], None]) -> None:
+        self._line, self._notify = line, notify
+
+    def __call__(self, note: str) -> None:
+        self.say()
+        self._notify(note)
+
+    def say(self) -> None:
+        """Say the line, unless it has been said."""
+        if self._line:
+            self._notify(self._line)
+        self._line = None
 
 
 def say(note: str) -> None:

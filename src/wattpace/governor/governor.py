@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
+from wattpace.control.split import Split
 from wattpace.control.throttle import Glance, Throttle, most_w_per_cpu
 from wattpace.control.window import RESERVE
 from wattpace.errors import InputError, MachineError
 from wattpace.governor.gauge import first_glance
+from wattpace.governor.gpu_server import GpuServer, start_split
 from wattpace.governor.live import Knobs, LiveServer, Progress, tick_s
 from wattpace.governor.loop import Step, govern
 from wattpace.governor.throttled import ThrottledServer
@@ -152,7 +154,9 @@ class Governor:
     def steps(self, progress: Progress, wait_until: WaitUntil, wide_s: float = 0) -> Iterator[Step]:
         """Govern until `wait_until` gives False."""
         new_server: Callable[..., LiveServer] = partial(LiveServer, self.controls, self.sensor)
-        if self._machine:
+        if self._machine and isinstance(self.throttle, Split):
+            new_server = partial(GpuServer, self._machine, self.sensor, self.throttle)
+        elif self._machine:
             new_server = partial(ThrottledServer, self._machine, self.sensor, self._stand_in)
         interval_s = self.tuning.interval_s
         server = new_server(progress, interval_s=interval_s, wait_until=wait_until, wide_s=wide_s)
@@ -172,7 +176,9 @@ class Governor:
     def _first_glance(self, stand_in: Sensor | None, running: Glance | None) -> Glance:
         controls, sensor, cap_w = self.controls, self.sensor, self._cap.now_w()
         controls.apply(controls.floor)
-        if running and self._machine:
+        if self._machine and (devices := self._machine.devices):
+            devices.set_limits([least_w for least_w, _ in devices.ranges_w()])
+        elif running and self._machine:
             return running
         self._meter_packages(None)
         first = first_glance(sensor, stand_in, None, math.inf if running else cap_w)
@@ -187,7 +193,7 @@ class Governor:
         self._meter_packages(idle_w)
         return first
 
-    def _new_throttle(self, first: Glance) -> Throttle | None:
+    def _new_throttle(self, first: Glance) -> Throttle | Split | None:
         if not (self._machine and (actuator := self._machine.actuator)):
             if self.tuning.window_s is not None:
                 raise InputError("--window needs the throttle: add cpu_quota or pause to --knobs")
@@ -198,6 +204,9 @@ class Governor:
             actuator.follows_use = first.counted_w is None
             first = first._replace(load=actuator.load(first.load, first.duration_s))
         window_s, period_s = self.tuning.window_s or 1.0, tick_s(self.tuning.interval_s)
+        if self._machine.devices:
+            cap_w = self._cap_w()
+            return start_split(self._machine, self.sensor, self.idle_w, cap_w, window_s, period_s)
         most_w = most_w_per_cpu(self._machine.width)
         return Throttle(first, most_w, window_s=window_s, tick_s=period_s, lag_s=self.sensor.lag_s)
 
@@ -239,6 +248,14 @@ class Governor:
         if math.isinf(cap_w):
             return
         aim = _RAPL_POLICY_AIM if self.tuning.policy == RAPL_POLICY else 1.0
+        if isinstance(self.throttle, Split):
+            devices = self._machine and self._machine.devices
+            assert devices
+            limits_w, duty = self.throttle.safe(lasting_w)
+            devices.name_safe(limits_w)
+            self.controls.leave_safe(measured, lasting_w, duty)
+            self.has_backstop = devices.has_packages
+            return
         if throttle := self.throttle:
             self._safe_load = _steady(
                 self._safe_load, throttle.safe_load(lasting_w), _SAFE_LOAD_BAND

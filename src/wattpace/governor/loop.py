@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from wattpace.control.throttle import Glance, Throttle
+from wattpace.control.throttle import Glance
 from wattpace.tuner import Setting, Status, Tuner
 
 UNHINDERED = 0.98
@@ -33,6 +33,19 @@ class Reading:
     """Whether the watts are new and belong to the setting. The tuner is told of no others."""
     work_scale: float | None = 1.0
     """What keeps the work in the unit that the tuner has had so far."""
+
+
+class Throttling(Protocol):
+    """What the loop needs of a `Throttle`, or of a GPU server's `Split`."""
+
+    @property
+    def base_w(self) -> float: ...
+    @property
+    def sees_settings(self) -> bool: ...
+    def expect_change(self) -> None: ...
+    def observe(self, glance: Glance) -> None: ...
+    def allowance(self, cap_w: float) -> float: ...
+    def take_mean_w(self) -> float | None: ...
 
 
 class Server(Protocol):
@@ -73,7 +86,7 @@ def govern(
     server: Server,
     tuner: Tuner,
     take_cap: Callable[[], float],
-    throttle: Throttle | None = None,
+    throttle: Throttling | None = None,
     safe_setting: Callable[[], Setting] | None = None,
 ) -> Iterator[Step]:
     """Run the job to its end. With no throttle the tuner alone answers for the cap.
@@ -119,7 +132,7 @@ def govern(
         yield Step(ran, reading, watts, cap_w, status, decision_s, fault)
 
 
-def _tell(tuner: Tuner, throttle: Throttle | None, reading: Reading, watts: float | None) -> None:
+def _tell(tuner: Tuner, throttle: Throttling | None, reading: Reading, watts: float | None) -> None:
     work, scale = reading.work_per_s, reading.work_scale
     objective = None if work is None or scale is None else work * scale
     if not throttle:
@@ -134,7 +147,7 @@ class _Override:
     """The two cases in which the knobs are not the tuner's to choose."""
 
     def __init__(
-        self, tuner: Tuner, throttle: Throttle | None, safe_setting: Callable[[], Setting] | None
+        self, tuner: Tuner, throttle: Throttling | None, safe_setting: Callable[[], Setting] | None
     ) -> None:
         self._tuner, self._throttle, self._safe_setting = tuner, throttle, safe_setting
         self._is_blind = False

@@ -108,6 +108,7 @@ def attach(
         stand_in_for(sensor, grant) as fast,
     ):
         found = first_glance(sensor, fast, cgroup or WholeMachine(), math.inf)
+    notify = opening = hardware.opening(sensor, notify)
     with closing(StateFolder.open(hardware.state_dir, "journal")) as folder:
         release_holds(folder, hardware.root, tags)
         restore_dead_runs(folder, hardware.root, notify)
@@ -136,6 +137,7 @@ def attach(
         controls.leave_safe(controls.floor, math.inf)
         meter = stack.enter_context(closing(_meter(target, cgroup, grant)))
         stand_in = stack.enter_context(stand_in_for(sensor, grant))
+        opening.say()
         yield Attachment(controls, sensor, stand_in, meter, found)
 
 

@@ -7,14 +7,17 @@ from pathlib import Path
 
 from wattpace.errors import InputError
 from wattpace.machine import gpu
+from wattpace.machine.cards import cards_of
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs.bounds import PACKAGE_WATTS, UNBOUNDED, Bounds
 from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE, Controls, take_controls
+from wattpace.machine.knobs.devices import GPU_WATTS
 from wattpace.machine.progress.meter import Choice
 from wattpace.machine.restore.journal import Hold, Notify
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import SensorOptions
+from wattpace.notes import Opening
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,12 @@ class Hardware:
         """What a job started from this process would inherit."""
         return Grant.of_this_process(self.root, exclusive=self.exclusive)
 
+    def opening(self, sensor: Sensor, notify: Notify) -> Opening:
+        """Notes that begin with what the cap covers, unless the user chose that."""
+        left_out = sensor.leaves_out and f", and leaves out {sensor.leaves_out}"
+        line = f"the cap covers {sensor.covers}{left_out}"
+        return Opening(None if self.sensor.specs else line, notify)
+
     @contextmanager
     def controls(
         self,
@@ -67,16 +76,23 @@ class Hardware:
         names = list(self.knobs or usual)
         if PAUSE in self.knobs and not throttled:
             raise InputError("--knobs names pause, which only the default policy's throttle uses")
-        if throttled and not self.knobs and sensor and not sensor.covers_cpus:
+        cards = cards_of(sensor, self.root) if sensor and throttled else []
+        if cards and not self.knobs:
             # A GPU's watts need not follow CPU time, but they do stop when the job does.
+            names = [GPU_WATTS, PAUSE] if PAUSE in names else [GPU_WATTS, *names]
+        elif throttled and not self.knobs and sensor and not sensor.covers_cpus:
             names = [name for name in names if name != "cpu_quota"]
-        backstop = sensor is not None and sensor.covers_cpus and names != [PAUSE]
+        backstop = sensor is not None and sensor.covers_cpus and list(self.knobs) != [PAUSE]
+        backstop &= not (cards and sensor and sensor.estimated)
+        for_tuner = [name for name in self.knobs if not (cards and name == GPU_WATTS)]
         with take_controls(
             grant,
             self.state_dir,
             notify,
             names=names,
-            gpus=gpu.gpus_for(self.knobs, self.sensor.environment),
+            gpus=gpu.gpus_for(for_tuner, self.sensor.environment),
+            cards=cards,
+            required=self.knobs,
             backstop=backstop,
             cgroup=cgroup,
             bounds=self.bounds,

@@ -103,7 +103,9 @@ def _govern(
     outer: ExitStack,
 ) -> tuple[int, Mapping[str, Any]]:
     """Run the job and put the knobs back. Returns its exit status, and what the tuner learned."""
-    hardware, notes, grant = options.hardware, session.notify, options.hardware.own_grant()
+    hardware, grant = options.hardware, options.hardware.own_grant()
+    opening = hardware.opening(sensor, session.notify)
+    notes = session.notify if options.observe else opening
     throttled = options.tunes and options.tuning.wants_throttle
     with ExitStack() as stack:
         reports = stack.enter_context(closing(Reports()))
@@ -124,10 +126,12 @@ def _govern(
             controls, sensor, cap, options.tuning, notes, memory=memory, stand_in=stand_in
         )
         session.begin(governor)
-        if not hardware.sensor.specs and not options.observe:
-            left_out = sensor.leaves_out and f", and leaves out {sensor.leaves_out}"
-            notes(f"the cap covers {sensor.covers}{left_out}")
-        if options.tunes and not hardware.knobs and "cpu_quota" not in governor.knobs:
+        if not options.observe:
+            opening.say()
+        if controls.devices:
+            if not hardware.knobs and not controls.devices.chosen:
+                notes("the job is held by pausing it, as no GPU's power limit is in use")
+        elif options.tunes and not hardware.knobs and "cpu_quota" not in governor.knobs:
             means = "the job is held by pausing it, as " if throttled else ""
             notes(f"{means}no CPU quota is in use: see `wattpace doctor`")
         relay = outer.enter_context(closing(SignalRelay()))

@@ -35,8 +35,9 @@ _SENSOR_HELP = (
 )
 _KNOBS_HELP = (
     "The knobs to turn, with commas between. Default: cpu_ghz, uncore_ghz, cpu_quota and pause, "
-    "and for a job that wattpace starts also smt, sockets and cores. gpu_watts, gpu_mhz and "
-    "gpu_memory_mhz are turned only if named. With pause alone, no setting is written."
+    "and for a job that wattpace starts also smt, sockets and cores. Where the cap covers GPUs: "
+    "gpu_watts and pause. gpu_mhz and gpu_memory_mhz may be added. With pause alone, no setting "
+    "is written."
 )
 Floor = Annotated[
     str | None, Parameter(help="The lowest values allowed, as in cpu_ghz=1.2,cpu_quota=0.25.")
@@ -64,7 +65,7 @@ class MachineFlags:
         peak: For --sensor model, its watts with every CPU busy.
         sensor_lag: How long a slow meter takes to show a change in full. Default: it is learned.
         progress: The measure of work. auto: the job's own count, else instructions, else CPU time.
-        exclusive: The job owns the machine, so frequencies and RAPL limits may be written.
+        exclusive: The job owns the machine, so shared packages and GPUs may be limited too.
     """
 
     sensor: Annotated[list[str] | None, Parameter(json_list=False, help=_SENSOR_HELP)] = None

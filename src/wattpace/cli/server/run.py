@@ -20,7 +20,13 @@ from wattpace.cli.server.machine_options import StateDir
 from wattpace.errors import InputError
 from wattpace.units import parse_watts
 
-_MEANS = {"cpu_quota": "a CPU quota", "pause": "pausing", "cpu_ghz": "frequency", "rapl": "RAPL"}
+_MEANS = {
+    "cpu_quota": "a CPU quota",
+    "pause": "pausing",
+    "cpu_ghz": "frequency",
+    "rapl": "RAPL",
+    "gpu_watts": "power limits",
+}
 
 
 def run(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from wattpace.errors import InputError
 
@@ -49,6 +49,14 @@ class Bounds:
                     f"keep one of {', '.join(f'{value:g}' for value in values)}"
                 )
         return narrowed
+
+    def without(self, name: str) -> "Bounds":
+        """Those of the other knobs."""
+        floor, ceiling = (
+            {knob: value for knob, value in values.items() if knob != name}
+            for values in (self.floor, self.ceiling)
+        )
+        return replace(self, floor=floor, ceiling=ceiling)
 
     def least_package_w(self, found_w: float) -> float:
         """The lowest RAPL limit for a package whose limit was found at so many watts."""

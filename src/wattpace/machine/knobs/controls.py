@@ -10,6 +10,7 @@ from pathlib import Path
 from wattpace.errors import MachineError
 from wattpace.files.state import StateFolder
 from wattpace.machine import gpu
+from wattpace.machine.cards import Card
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs import frequency
@@ -18,6 +19,8 @@ from wattpace.machine.knobs.anchor import Anchor
 from wattpace.machine.knobs.backstop import Backstop
 from wattpace.machine.knobs.bounds import UNBOUNDED, Bounds
 from wattpace.machine.knobs.clock import Clock
+from wattpace.machine.knobs.devices import GPU_WATTS, Devices, choose_cards, strangers, users_of
+from wattpace.machine.knobs.duty import Duty, LimitsAlone
 from wattpace.machine.knobs.knob import Knob, Writes
 from wattpace.machine.knobs.pause import Pause
 from wattpace.machine.knobs.placement import (
@@ -49,6 +52,8 @@ def take_controls(
     *,
     names: Collection[str] = CPU_KNOBS,
     gpus: Sequence[gpu.Gpu] = (),
+    cards: Sequence[Card] = (),
+    required: Collection[str] = (),
     backstop: bool = True,
     cgroup: Cgroup | None = None,
     bounds: Bounds = UNBOUNDED,
@@ -60,6 +65,7 @@ def take_controls(
 
     Without `cgroup`, one is made below this process's own where that is permitted. If `throttled`,
     the best of the named means becomes the `actuator`. `scratch` is for the `Guard`.
+    With `cards`, the throttle holds the cap through `devices`, where it has the means.
     """
     with ExitStack() as stack:
         folder = StateFolder.open(state_dir, "journal")
@@ -73,6 +79,20 @@ def take_controls(
         held: list[int] = []
         if wants_packages or gpus:
             packages, held = _claim(grant, gpus, state_dir, stack, notify)
+
+        def claims(name: str) -> bool:
+            if name not in (one.uuid for one in gpus):
+                if (lock := claim(name, state_dir)) is None:
+                    return False
+                stack.callback(os.close, lock)
+                held.append(lock)
+            return True
+
+        others = {} if grant.exclusive else strangers(users_of(cards), cgroup or ProcessTree(list))
+        chosen: list[Card] = []
+        if cards and GPU_WATTS in names:
+            chosen = choose_cards(cards, others, claims, notify, must_work=GPU_WATTS in required)
+            names = [name for name in names if name != GPU_WATTS]
         journal = Journal.begin(folder, grant.root, notify)
         journal.found.hold = hold
         lock = folder.lock(f"{journal.name}.lock")
@@ -83,16 +103,21 @@ def take_controls(
         guard = Guard(journal, lock, [*held, anchor.line], scratch)
         stack.callback(guard.dismiss)
         stack.callback(_restore, journal)
-        shared = _package_knobs(grant, packages, names, notify)
+        # With the GPUs' limits in hand, the usual frequencies are left to RAPL.
+        shared = _package_knobs(grant, packages, required if chosen else names, notify)
         shared += [gpu.gpu_knob(name, gpus) for name in gpu.GPU_KNOBS if name in names]
         if cgroup is None and {*PLACEMENT_KNOBS, "cpu_quota"} & set(names):
             cgroup = _make_cgroup(grant, journal)
         limits = Backstop.if_writable(grant.root, packages, bounds) if backstop else None
         cgroup = cgroup or Cgroup({})
-        controls = Controls(grant, journal, guard, names, shared, cgroup, limits, bounds)
+        tuners_bounds = bounds.without(GPU_WATTS) if chosen else bounds
+        controls = Controls(grant, journal, guard, names, shared, cgroup, limits, tuners_bounds)
         controls.anchor = None if hold else anchor
         stack.callback(controls.let_go)
-        if throttled:
+        if chosen or (cards and PAUSE in names):
+            rapl_limits = limits.limits if limits else ()
+            controls.use_devices(Devices(journal, cards, chosen, others, rapl_limits, bounds))
+        elif throttled:
             controls.choose_actuator()
         yield controls
 
@@ -196,6 +221,8 @@ class Controls:
         above = {"cpu": cgroup.folders["cpu"].parent} if "cpu" in cgroup.folders else {}
         self._above_cpus = Cgroup(above).granted_cpus()
         self.actuator: Actuator | None = None
+        self.devices: Devices | None = None
+        """A GPU server's power limits, which then take the backstop's place."""
         self.offered = dict(self.knobs)
         """The knobs, with the one that the actuator may take from the tuner."""
         journal.found.cpus = sorted(grant.cpus) if self._uses_affinity else []
@@ -230,6 +257,18 @@ class Controls:
             self._shared = [knob for knob in self._shared if knob is not clock]
             self.actuator = Clock(clock, self.knobs.pop(clock.name), self._journal, self.width)
         self.allow(0.0)
+
+    def use_devices(self, devices: Devices) -> None:
+        """Give the throttle these limits, and pausing if that was named."""
+        self.devices, self.backstop, self.actuator = devices, None, LimitsAlone()
+        if PAUSE in self._names:
+            self.actuator = Duty(self.processes, self._bounds.quota_shares[0])
+        if ranges_w := devices.gpu_ranges_w():
+            self.offered[GPU_WATTS] = [min(ranges_w)[0], max(most for _, most in ranges_w)]
+
+    def take_back_from_guard(self) -> None:
+        """After a stall, in which the guard may have set the safe limits."""
+        self._journal.rewrite(self._journal.latest.safe_values)
 
     def require(self, names: Collection[str]) -> None:
         """Refuse unless all the knobs that the user named can be turned."""
@@ -321,13 +360,14 @@ class Controls:
 
     def leave_safe(self, setting: Values, cap_w: float, load: float = 0.0) -> None:
         """Name the setting, and the throttle's load, that the guard holds if we are killed."""
-        limits = self._limit_writes(setting, cap_w)
+        limits = self.devices.safe_writes if self.devices else self._limit_writes(setting, cap_w)
         if (safe := (dict(setting), limits, load, self.actuator)) != self._safe:
             self._safe = safe
             held = self.actuator.safe_writes(load) if self.actuator else {}
             cpus = self._cpus(setting) if self._uses_affinity else ()
             paused_to = load if isinstance(self.actuator, Pause) else None
-            self._journal.set_safe(self._writes(setting) | limits | held, cpus, paused_to)
+            pausing = (None, paused_to) if self.devices else (paused_to, None)
+            self._journal.set_safe(self._writes(setting) | limits | held, cpus, *pausing)
 
     def leave_debt(self, window_s: float, load: float) -> None:
         """Name the lower load that the guard holds for its first window, to repay any burst."""
@@ -344,6 +384,8 @@ class Controls:
         self._journal.check_some()
         if isinstance(self.actuator, Quota):
             self.actuator.check()
+        if self.devices:
+            self.devices.look_at_users(self.processes, exclusive=self.grant.exclusive)
         if isinstance(self.processes, ProcessTree):
             self._journal.set_members(self.processes.known)
         if self._pinned and self._pinned != self.grant.cpus:

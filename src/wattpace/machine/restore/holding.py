@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wattpace.errors import InputError
 from wattpace.files.state import StateFolder
+from wattpace.machine.knobs.duty import Duty
 from wattpace.machine.knobs.knob import Writes
 from wattpace.machine.knobs.pause import Pause
 from wattpace.machine.processes import ProcessSet
@@ -18,7 +19,7 @@ from wattpace.machine.restore.journal import Journal, write_target
 from wattpace.machine.restore.undo import Restoration, job_processes, restore
 
 BEAT, DISMISSED = b".", b"!"
-_STALLED_AFTER_MS = 500
+STALLED_AFTER_MS = 500
 _TICK_S = 0.1
 _TICKS_PER_CHECK = 10
 
@@ -50,7 +51,7 @@ def _watch_governor(load: Callable[[], Journal | None], scratch: Sequence[int]) 
     closed, has_beaten = select.poll(), False
     closed.register(0, 0)  # only the end wakes us, and the beats wait to be read
     while True:
-        closed.poll(_STALLED_AFTER_MS)
+        closed.poll(STALLED_AFTER_MS)
         if _has_word():
             words = os.read(0, 1 << 16)
             if not words or words.endswith(DISMISSED):
@@ -81,7 +82,8 @@ def _hold_to_the_end(journal: Journal, scratch: Sequence[int]) -> None:
     """Until the job's last process ends, or a daemon's successor or `wattpace restore` comes."""
     processes, hold = job_processes(journal), journal.found.hold
     until_s = time.monotonic() + ((hold and hold.longest_s) or math.inf)
-    if hold and not journal.latest.safe_values and journal.latest.paused_to_cpus is None:
+    pausing = journal.latest.paused_to_cpus, journal.latest.paused_to_duty
+    if hold and not journal.latest.safe_values and pausing == (None, None):
         return
 
     def goes_on(tick: int) -> bool:
@@ -113,7 +115,7 @@ def _hold(
         if not goes_on(0):
             return
         write(latest.safe_values)
-    _keep(latest.paused_to_cpus, processes, scratch, goes_on)
+    _keep(latest.paused_to_cpus, processes, scratch, goes_on, latest.paused_to_duty)
 
 
 def _keep(
@@ -121,14 +123,20 @@ def _keep(
     processes: ProcessSet,
     scratch: Sequence[int],
     goes_on: Callable[[int], bool],
+    safe_duty: float | None = None,
 ) -> None:
-    """Where the job is held by pausing, go on pausing it to its safe share of CPU time."""
+    """Where the job is held by pausing, go on pausing it to its safe duty or CPU time."""
     owed_s, tick = 0.0, 0
     before_s, used_before_s = time.monotonic(), processes.cpu_time_s() or 0.0
-    with closing(Pause(processes, len(os.sched_getaffinity(0)))) as pause:
+    width = len(os.sched_getaffinity(0))
+    with closing(Pause(processes, width) if safe_duty is None else Duty(processes)) as pause:
         while goes_on(tick := tick + 1):
             for descriptor in scratch:
                 os.ftruncate(descriptor, 0)
+            if safe_duty is not None:
+                pause.allow(safe_duty)
+                pause.wait(time.monotonic() + _TICK_S, _sleep_until)
+                continue
             if safe_cpus is None:
                 time.sleep(_TICK_S)
                 continue

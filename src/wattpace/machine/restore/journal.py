@@ -99,6 +99,8 @@ class Latest:
     safe_cpus: list[int] = field(default_factory=list)
     paused_to_cpus: float | None = None
     """Where the job is held by pausing, the CPUs' worth of time that is safe."""
+    paused_to_duty: float | None = None
+    """In its place on a GPU server, the share of the time that the job may safely run."""
     members: list[Process] = field(default_factory=list)
     """The job's processes, where no cgroup lists them."""
     repayment: Repayment | None = None
@@ -174,13 +176,17 @@ class Journal:
         return {target for target, ours in self.latest.written.items() if _ANY in ours}
 
     def set_safe(
-        self, values: Writes, cpus: Iterable[int], paused_to_cpus: float | None = None
+        self,
+        values: Writes,
+        cpus: Iterable[int],
+        paused_to_cpus: float | None = None,
+        paused_to_duty: float | None = None,
     ) -> None:
         """Leave word of the setting to hold if this process is killed."""
         latest = self.latest
         self._left_for_guard += [values, *([latest.repayment.values] if latest.repayment else [])]
         latest.safe_values, latest.safe_cpus = values, sorted(cpus)
-        latest.paused_to_cpus = paused_to_cpus
+        latest.paused_to_cpus, latest.paused_to_duty = paused_to_cpus, paused_to_duty
         self._save_latest()
 
     def set_members(self, members: list[Process]) -> None:
@@ -213,6 +219,12 @@ class Journal:
         if theirs:
             self._rebase(target, theirs)
         return theirs is None
+
+    def rewrite(self, targets: Iterable[str]) -> None:
+        """Repeat our last write to these knobs, which the guard may have written since."""
+        values = {t: self._ours(t)[-1] for t in targets if t in self.latest.written}
+        self.latest.written |= {target: [value] for target, value in values.items()}
+        self._write(values)
 
     def write_safe(self, processes: ProcessSet) -> None:
         """Go to the safe setting. All of it is written, as a kill may have cut a write short."""

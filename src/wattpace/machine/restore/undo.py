@@ -16,7 +16,8 @@ from wattpace.machine.restore.journal import Journal, Notify, boot_id, read_targ
 from wattpace.machine.running import RunningCgroup
 
 _SYSFS_KNOB = re.compile(
-    r"scaling_max_freq|max_freq_khz|enabled|constraint_\d+_(power_limit_uw|time_window_us)"
+    r"scaling_max_freq|max_freq_khz|enabled|power1_cap"
+    r"|constraint_\d+_(power_limit_uw|time_window_us)"
 )
 _CGROUP_KNOBS = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us", "cpuset.cpus")
 _WAIT_FOR_GUARD_S = 3.0

@@ -35,6 +35,8 @@ class EnergyCounter:
         self.is_starting = True
         """Whether it has neither given a reading nor shown that it will not."""
         self.has_counted = False
+        self.span_s = 0.0
+        """How long the latest sample's window was."""
 
     def sample(self) -> Sample:
         """The mean between the last two steps that were seen, or zero once it has stopped."""
@@ -60,7 +62,7 @@ class EnergyCounter:
                 watts = mean_w
             self._is_in_step = self.has_counted = True
         self._last_uj, self._last_s, self.is_starting = now_uj, now_s, False
-        self._latest = Sample.mean(watts, before_s, now_s)
+        self._latest, self.span_s = Sample.mean(watts, before_s, now_s), elapsed_s
         return self._latest
 
 

@@ -1,0 +1,84 @@
+"""The real governor, sensors and journal on an emulated GPU server, in virtual time."""
+
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from unittest.mock import patch
+
+from tests.gpu.driver import pynvml as driver
+from tests.gpu.emulator import STEP_S, Box
+from wattpace.governor.cap import Cap
+from wattpace.governor.governor import Governor, Tuning
+from wattpace.machine import gpu
+from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE
+from wattpace.machine.knobs.pause import Pause
+from wattpace.machine.progress.meter import Work
+from wattpace.machine.sensors.choice import SensorOptions, open_sensor
+from wattpace.operate.hardware import Hardware
+
+
+class Virtual:
+    """`box`'s times count from before the job, which begins at `began_s`."""
+
+    source = "reported"
+
+    def __init__(self, folder, gpus, **box_options):
+        self.folder, self.notes, self.steps = Path(folder), [], []
+        self.box = Box(gpus, {}, self.folder / "root", **box_options)
+        self.began_s, self._is_paused, self._work = None, False, 0.0
+
+    def run(self, cap_w, seconds, *, each_step=lambda governor, cap: None, tuning=None, **choices):
+        places = {"root": self.folder / "root", "state_dir": self.folder / "state"}
+        hardware, cap = Hardware(SensorOptions(), **places, **choices), Cap.constant(cap_w)
+        grant, notify = hardware.own_grant(), self.notes.append
+        with ExitStack() as stack:
+            self._take_over(stack)
+            sensor = stack.enter_context(closing(open_sensor(hardware.sensor, grant)))
+            usual = {"sensor": sensor, "usual": (*CPU_KNOBS, PAUSE), "throttled": True}
+            controls = stack.enter_context(hardware.controls(grant, notify, **usual))
+            governor = Governor(controls, sensor, cap, tuning or Tuning(), notify)
+            self.first_limits_w, self.began_s = self.box.limits_w(), self.box.now_s
+            self.ended_s = self.began_s + seconds
+            for step in governor.steps(self, self._wait_until):
+                self.steps.append(step)
+                each_step(governor, cap)
+        return self
+
+    @property
+    def job_s(self):
+        return None if self.began_s is None else self.box.now_s - self.began_s
+
+    def speed(self, from_s=0.0):
+        return self.box.speed(self.began_s + from_s, self.ended_s)
+
+    def mean_w(self, from_s=0.0):
+        return self.box.mean_w(self.began_s + from_s, self.ended_s)
+
+    def restart(self):
+        self._work = self.box.samples[-1][2]
+
+    def measure(self, duration_s, cpu_ghz=1.0):
+        before, self._work = self._work, self.box.samples[-1][2]
+        return Work((self._work - before) / duration_s, 1.0)
+
+    def _take_over(self, stack):
+        stack.callback(gpu._handle.cache_clear)
+        stack.enter_context(patch.object(gpu, "_nvml", lambda: driver))
+        stack.enter_context(patch.object(driver, "board", self.box.board))
+        stack.enter_context(patch.object(time, "monotonic", lambda: self.box.now_s))
+        stack.enter_context(patch.object(time, "sleep", self._sleep))
+        stack.enter_context(patch.object(Pause, "_stop", self._pause))
+
+    def _pause(self, *_):
+        self._is_paused = True
+
+    def _sleep(self, seconds):
+        while seconds > 1e-9:
+            self.box.advance(min(seconds, STEP_S), self.job_s, not self._is_paused)
+            seconds -= STEP_S
+        self.box.publish()
+
+    def _wait_until(self, deadline_s):
+        self._sleep(deadline_s - self.box.now_s + self.box._rng.uniform(0, 0.001))
+        self._is_paused = False
+        return self.box.now_s < self.ended_s
