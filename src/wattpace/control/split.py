@@ -90,6 +90,10 @@ class Split:
     def _idle_w(self) -> float:
         return self._idle_rest_w + sum(device.idle_w for device in self.devices)
 
+    def hardware_w(self, cap_w: float) -> float:
+        """What the limits hold a busy job at."""
+        return (1 - _MARGIN) * cap_w
+
     def expect_change(self) -> None:
         """Nothing is learned that other knobs would outdate."""
 
