@@ -128,7 +128,8 @@ class KnobFilter:
     @property
     def jitter(self) -> float:
         """How much the reading usually changes before the meter shows it in full."""
-        blur = (1 + self.delay) ** 0.5 / self._responses[self.lag, 0]
+        # A running average hides noise, and its slowness leaves a rise unseen for longer.
+        blur = self.delay + 2 / self._responses[self.lag, 0] - 1
         return float(blur * self._shares[self.lag] @ self._jitters)
 
     def slopes(self) -> Belief:
