@@ -1,4 +1,4 @@
-"""Every number that steers pace. Gains, prices and deviations are in logs, so 0.01 is 1%."""
+"""The numbers that steer pace. Gains, prices and deviations are in logs, so 0.01 is 1%."""
 
 from dataclasses import dataclass
 

@@ -13,7 +13,7 @@ class _Visit:
 
 
 class Visits:
-    """A setting that is soon given up for a better-known one waits twice as long each time."""
+    """A setting that is soon given up for a better-known one waits longer each time."""
 
     def __init__(self, constants: Constants) -> None:
         self._constants = constants
