@@ -219,11 +219,9 @@ def failures(arguments):
             parents = cgroup.Cgroup.of_process().folders.values()
             left = [path for parent in parents for path in parent.glob(f"wattpace-{pid}-*")]
             left += rig.folder.glob("state/journal-*/*.json")
-            return (
-                rig.worst(1, at_s + 2, total_s),
-                rig.budget_used((total_s - 1.5, total_s)),
-                len(left),
-            )
+            if (worst := rig.worst(1, at_s + 2, total_s)) > 1.05:
+                print(f"seed {seed}: {worst:.2f} after a fault at {at_s:.2f} s", flush=True)
+            return worst, rig.budget_used((total_s - 1.5, total_s)), len(left)
 
     rows = side_by_side(trial, range(arguments.seeds[0], arguments.seeds[0] + arguments.moments), 4)
     columns = (max, "worst 1 s after 2 s", 1.05), (min, "budget used"), (max, "things left", 0)

@@ -89,6 +89,15 @@ def test_a_lowered_cap_is_met_at_once_and_the_job_goes_on(seed, window_s):
     assert plant.worst(1, after_s=3 * window_s) <= 1.02
 
 
+@seeds
+@pytest.mark.parametrize("sighted_s", [0, 0.1, 0.2, 5])
+def test_a_counter_that_stops_in_mid_tick_does_not_make_the_job_look_cheap(seed, sighted_s):
+    plant = Plant(seed).run(sighted_s)
+    load = min(plant.throttle.allowance(plant.cap_w), plant.width)
+    plant.throttle.observe(Glance(TICK_S, load, 0.3 * (plant.idle_w + plant.job_w(load))))
+    assert plant.idle_w + plant.job_w(plant.throttle.safe_load(plant.cap_w)) <= plant.cap_w
+
+
 def test_one_wild_reading_is_soon_forgotten():
     plant = Plant(0).run(5)
     plant.throttle.observe(Glance(TICK_S, 1.0, 2900.0))

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from copy import copy
 from typing import NamedTuple
 
 from wattpace.control.line import Line, Prior
@@ -73,6 +74,7 @@ class Throttle:
             if first.counted_w or not self.meter
             else self.meter
         )
+        self._model_before = self._model
         self._window, self._ticks = Window(window_s, tick_s), window_s / tick_s
         self._dipped_s = 0.0
         self._is_blind, self._patience_s = False, 1.5 * tick_s
@@ -160,7 +162,10 @@ class Throttle:
 
     def safe_load(self, cap_w: float) -> float:
         """What could be held with no meter, though the job used all of it and others peaked."""
-        model = self._model
+        # The last reading of a counter that has stopped falls short, so it is not relied on alone.
+        return min(self._safe_load(model, cap_w) for model in {self._model, self._model_before})
+
+    def _safe_load(self, model: Line | SlowMeter, cap_w: float) -> float:
         peak_w = max((watts - model.at(load) for load, watts in self._seconds), default=0.0)
         load = model.load_within(self.aim_w(cap_w) - max(peak_w, 0.0), _SAFE_DEVIATIONS)
         seen = max((load for load, _ in self._seconds), default=0.0)
@@ -185,6 +190,7 @@ class Throttle:
         if isinstance(model, Line):
             span.add(duration_s, load, 0.0)
             if watts is not None:
+                self._model_before = copy(model)
                 model.add(span.load, watts, span.duration_s)
                 self._patience_s = 1.5 * span.duration_s
             span.joules += model.at(load) * duration_s
