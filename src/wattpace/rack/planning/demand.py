@@ -65,10 +65,10 @@ class Demand:
         """The work of servers under a cap, as the watts above idle that it takes with none.
 
         Speed goes as the power where a job is paused, and as its cube root where clock and voltage
-        fall together. The square root lies between, and makes a server's first watts its dearest.
+        fall together. The cube root is the worse for a reserve, so it is the one assumed.
         """
         above_idle_w = np.maximum(wanted_w - self.idle_w, 0)
-        return np.sqrt(above_idle_w * np.minimum(above_idle_w, cap_w - self.idle_w))
+        return np.cbrt(above_idle_w**2 * np.minimum(above_idle_w, cap_w - self.idle_w))
 
     def work(self, cap_w: float) -> float:
         """The share of the work that is done with every server held to this cap."""

@@ -16,7 +16,7 @@ from wattpace.rack.planning.sprinting import ROUND_S, Played, Powers, play
 
 TOLERANCE = 0.005
 _LEAST_GAIN = 0.002  # of the demand: less is within chance, and not worth an emergency
-_LEAST_REGAINED = 0.05  # of the work that an even split loses, since work is only modelled
+_LEAST_WORK = 1.05  # times the even split's. Work is modelled, and smaller gains proved false
 _LEAST_SPRINT_OVER_NOMINAL = 1.1  # a coordinator cannot tell a sprint of under 5% from none
 _LEAST_NOMINAL = 0.25  # of the even split's watts above idle, so that a server never stands still
 _SPRINT_QUANTILES = (0.99, 0.75, 0.4)  # of the readings over the budget
@@ -45,7 +45,7 @@ def choose_powers(
 ) -> tuple[Powers, Played | None]:
     """The powers, and what sprinting with them came to: None where no reserve is held."""
     served, work = demand.served(demand.capped_w(budget_w)), demand.work(budget_w)
-    least = Shares(served + _LEAST_GAIN, work + _LEAST_REGAINED * (1 - work))
+    least = Shares(served + _LEAST_GAIN, _LEAST_WORK * work)
     if best := search(demand, budget_w, tolerance, least):
         played = confirm(demand, budget_w, best, tolerance)
         if least.are_met_by(played) and played.over_rating <= tolerance:
