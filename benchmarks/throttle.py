@@ -223,10 +223,13 @@ def failures(arguments):
                 print(f"seed {seed}: {worst:.2f} after a fault at {at_s:.2f} s", flush=True)
             return worst, rig.budget_used((total_s - 1.5, total_s)), len(left)
 
-    rows = side_by_side(trial, range(arguments.seeds[0], arguments.seeds[0] + arguments.moments), 4)
+    seeds = range(arguments.seeds[0], arguments.seeds[0] + arguments.moments)
+    rows = dict(zip(seeds, side_by_side(trial, seeds, 4), strict=True))
     columns = (max, "worst 1 s after 2 s", 1.05), (min, "budget used"), (max, "things left", 0)
-    show(f"{len(rows)} moments, all finished", rows, *columns)
-    print(f"median budget used afterwards: {np.median([row[1] for row in rows]):.2f}")
+    for kind, name in enumerate(["quota, blind", "quota, killed", "pause, blind", "pause, killed"]):
+        own = [row for seed, row in rows.items() if seed % 4 == kind]
+        show(f"{name}: {len(own)} finished", own, *columns)
+    print(f"median budget used afterwards: {np.median([row[1] for row in rows.values()]):.2f}")
 
 
 def pausing(arguments):

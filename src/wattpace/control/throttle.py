@@ -74,7 +74,7 @@ class Throttle:
             if first.counted_w or not self.meter
             else self.meter
         )
-        self._model_before = self._model
+        self._model_before, self._most_cost_w = self._model, most_cost_w
         self._window, self._ticks = Window(window_s, tick_s), window_s / tick_s
         self._dipped_s = 0.0
         self._is_blind, self._patience_s = False, 1.5 * tick_s
@@ -169,7 +169,10 @@ class Throttle:
         peak_w = max((watts - model.at(load) for load, watts in self._seconds), default=0.0)
         load = model.load_within(self.aim_w(cap_w) - max(peak_w, 0.0), _SAFE_DEVIATIONS)
         seen = max((load for load, _ in self._seconds), default=0.0)
-        return min(load, seen + (load - seen) / _UNSEEN_COST)
+        load = min(load, seen + (load - seen) / _UNSEEN_COST)
+        # A few ticks can mislead, so the prior stands until load has lasted a whole second.
+        unlearned = max(cap_w - max(self._idle_w, model.base_w), 0.0) / self._most_cost_w
+        return min(load, unlearned) if _UNSEEN_COST * seen < unlearned else load
 
     def _room_w(self, cap_w: float) -> float:
         return max(cap_w - min(self._idle_w, self.base_w), 0.0)
