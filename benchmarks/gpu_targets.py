@@ -7,6 +7,7 @@ draws its jobs and its cap from the seed. Watts and speeds are modelled, and tim
 """
 
 import argparse
+import math
 import random
 import sys
 import tempfile
@@ -19,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.gpu.emulator import Curve, Gpu, steady
 from tests.gpu.virtual import Virtual
+from wattpace.governor.goal import WithinSlowdown
 
 SECONDS = 60
 NO_SUCH_PROCESS = 2**22 + 1
@@ -60,7 +62,7 @@ def best_split(gpus, cap_w, lockstep):
 
 
 def capped(rng, groups, row):
-    group = rng.choice(groups)
+    group = rng.choice(limitable(groups))
     first, second = rng.choice(group), rng.choice(group)
     wakes_s, work = rng.uniform(3, 9), rng.uniform(0.5, 0.9)
     others = {
@@ -94,7 +96,32 @@ def capped(rng, groups, row):
     }
 
 
+def slowed(rng, groups, row):
+    """Scored over the two minutes after the first, on a job whose best saving is at least 3%."""
+    percent, _, measure = row.removeprefix("slowdown-").partition("-")
+    allowed, best_saving = int(percent) / 100, 0.0
+    while best_saving < 0.03:
+        curve = rng.choice(rng.choice(groups))
+        if measure == "gpu" and not curve.is_by_clock:
+            continue
+        gpus = [Gpu(curve, refuses={} if curve.is_by_clock else {"lock": 3}) for _ in range(2)]
+        top_w, top_speed = steady(gpus, [curve.most_w] * 2)
+        settings = [([curve.most_w] * 2, mhz) for mhz in np.linspace(*curve.mhz[[0, -1]], 200)]
+        points = [steady(gpus, limits_w, lock_mhz=mhz) for limits_w, mhz in settings]
+        costs = [watts / speed for watts, speed in points if top_speed / speed <= 1 + allowed]
+        best_saving = 1 - min(costs) / (top_w / top_speed)
+    with tempfile.TemporaryDirectory() as folder:
+        run = Virtual(folder, gpus, noise=0.01, seed=rng.random())
+        run.run(math.inf, 3 * SECONDS, goal=WithinSlowdown(allowed), progress=measure or "auto")
+    saving = 1 - run.mean_w(SECONDS) / run.speed(SECONDS) / (top_w / top_speed)
+    return {
+        "saving / best setting's": saving / best_saving,
+        "slowdown, %": 100 * (top_speed / run.speed(SECONDS) - 1),
+    }
+
+
 ROWS = dict.fromkeys(["equal", "unused", "idle", "waking", "unlike", "lockstep"], capped)
+ROWS |= dict.fromkeys(["slowdown-5", "slowdown-10", "slowdown-5-gpu"], slowed)
 
 
 def main():
@@ -104,14 +131,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=12)
     options = parser.parse_args()
-    groups = limitable(read_curves(options.sweeps).values())
+    groups = list(read_curves(options.sweeps).values())
     for row in options.rows.split(","):
         rng = random.Random(f"{row} {options.seed}")
         cases = [ROWS[row](rng, groups, row) for _ in range(options.cases)]
         for name in cases[0]:
             figures = [case[name] for case in cases]
             spread = f"{min(figures):.3f} to {max(figures):.3f}"
-            print(f"{row:12}{name:32}mean {mean(figures):.3f}, from {spread}", flush=True)
+            print(f"{row:17}{name:32}mean {mean(figures):.3f}, from {spread}", flush=True)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ class Curve:
     least_w: int
     most_w: int
     idle_w: float
+    is_by_clock: bool = True
 
     @classmethod
     def modelled(cls, knee=1.0, usage=1.0):
@@ -59,7 +60,8 @@ class Curve:
         if knob == "gpu_mhz":
             least_w, most_w = math.ceil(max(watts[0], 100)), math.ceil(max(watts[-1], 250))
             return cls(watts, settings, watts, speeds, least_w, most_w, idle_w)
-        return cls(settings, 1600 * speeds, watts, speeds, *map(int, settings[[0, -1]]), idle_w)
+        least_w, most_w = map(int, settings[[0, -1]])
+        return cls(settings, 1600 * speeds, watts, speeds, least_w, most_w, idle_w, False)
 
     def place(self, limit_w, lock_mhz=None):
         """How far along the curve these let the GPU go."""

@@ -1,5 +1,6 @@
 """The real governor, sensors and journal on an emulated GPU server, in virtual time."""
 
+import random
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,22 +13,26 @@ from wattpace.governor.governor import Governor, Tuning
 from wattpace.machine import gpu
 from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE
 from wattpace.machine.knobs.pause import Pause
-from wattpace.machine.progress.meter import Work
+from wattpace.machine.progress.meter import ProgressMeter, Work
 from wattpace.machine.sensors.choice import SensorOptions, open_sensor
 from wattpace.operate.hardware import Hardware
 
 
 class Virtual:
-    """`box`'s times count from before the job, which begins at `began_s`."""
+    """`box`'s times count from before the job, which begins at `began_s`.
+
+    The job reports its speed, with `noise` as the deviation of one reading.
+    """
 
     source = "reported"
 
-    def __init__(self, folder, gpus, **box_options):
+    def __init__(self, folder, gpus, noise=0.0, **box_options):
+        self._noise, self._rng = noise, random.Random(box_options.get("seed", 0))
         self.folder, self.notes, self.steps = Path(folder), [], []
         self.box = Box(gpus, {}, self.folder / "root", **box_options)
         self.began_s, self._is_paused, self._work = None, False, 0.0
 
-    def run(self, cap_w, seconds, *, each_step=lambda governor, cap: None, tuning=None, **choices):
+    def run(self, cap_w, seconds, *, each_step=lambda governor, cap: None, goal=None, **choices):
         places = {"root": self.folder / "root", "state_dir": self.folder / "state"}
         hardware, cap = Hardware(SensorOptions(), **places, **choices), Cap.constant(cap_w)
         grant, notify = hardware.own_grant(), self.notes.append
@@ -35,11 +40,16 @@ class Virtual:
             self._take_over(stack)
             sensor = stack.enter_context(closing(open_sensor(hardware.sensor, grant)))
             usual = {"sensor": sensor, "usual": (*CPU_KNOBS, PAUSE), "throttled": True}
+            usual["for_goal"] = goal is not None
             controls = stack.enter_context(hardware.controls(grant, notify, **usual))
-            governor = Governor(controls, sensor, cap, tuning or Tuning(), notify)
+            self.governor = governor = Governor(controls, sensor, cap, Tuning(goal=goal), notify)
+            progress = self
+            if hardware.progress == "gpu":
+                activity = hardware.activity(sensor, controls)
+                progress = ProgressMeter(controls.processes, "gpu", activity=activity)
             self.first_limits_w, self.began_s = self.box.limits_w(), self.box.now_s
             self.ended_s = self.began_s + seconds
-            for step in governor.steps(self, self._wait_until):
+            for step in governor.steps(progress, self._wait_until):
                 self.steps.append(step)
                 each_step(governor, cap)
         return self
@@ -59,7 +69,7 @@ class Virtual:
 
     def measure(self, duration_s, cpu_ghz=1.0):
         before, self._work = self._work, self.box.samples[-1][2]
-        return Work((self._work - before) / duration_s, 1.0)
+        return Work((self._work - before) / duration_s * self._rng.gauss(1, self._noise), 1.0)
 
     def _take_over(self, stack):
         stack.callback(gpu._handle.cache_clear)
@@ -79,6 +89,6 @@ class Virtual:
         self.box.publish()
 
     def _wait_until(self, deadline_s):
-        self._sleep(deadline_s - self.box.now_s + self.box._rng.uniform(0, 0.001))
+        self._sleep(deadline_s - self.box.now_s + self._rng.uniform(0, 0.001))
         self._is_paused = False
         return self.box.now_s < self.ended_s

@@ -15,7 +15,7 @@ from wattpace.control.divide import Claim, divide
 from wattpace.control.throttle import TICK_S, Glance
 
 _MARGIN, _MARGIN_WHEN_PAUSING = 0.008, 0.02  # of the cap. Pausing is the rougher means.
-_OVERSHOOT = 0.04  # of the cap: what a window may gain when every lender wakes at once
+_OVERSHOOT = 0.03  # of the cap: what a window may gain when every lender wakes at once
 _UNREPAID = 0.015  # of a window's joules, so that a counter's noise cuts nothing
 # From a rise in the draw until lower limits have taken hold.
 _COUNTER_REACTION_S, _AVERAGE_REACTION_S = 0.25, 0.9
@@ -137,8 +137,8 @@ class Split:
             self._duties.extend([0.0] * self._reach)
         is_new_cap, self._cap_w = cap_w != self._cap_w, cap_w
         is_large = any(
-            abs(new - old) > _PROMPT_CHANGE * old
-            for new, old in zip(limits_w, self.limits_w, strict=True)
+            abs(new - old) > _PROMPT_CHANGE * old or (new == device.range.most_w != old)
+            for new, old, device in zip(limits_w, self.limits_w, self.devices, strict=True)
         )
         if is_large or is_new_cap or self._unchanged_s >= _SMALL_CHANGE_EVERY_S:
             self.limits_w, self._unchanged_s = limits_w, 0.0

@@ -3,12 +3,16 @@
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from wattpace.errors import InputError
 from wattpace.governor.schedule import Schedule
+
+CapFeed = Callable[[], float | None]
+"""Gives a source's watts at once, or None while it is silent."""
+_LEAST_FED_W = 1.0  # for a source that has nothing to spare
 
 
 @dataclass(frozen=True)
@@ -26,17 +30,21 @@ class Caps:
 
 
 class Cap:
-    """Follows a schedule, and requests from any thread until the schedule's next change."""
+    """Follows a schedule, and requests from any thread until the schedule's next change.
 
-    def __init__(self, schedule: Schedule) -> None:
+    While a `feed` answers, it takes the schedule's place, and a request can only lower the cap.
+    """
+
+    def __init__(self, schedule: Schedule, feed: CapFeed | None = None) -> None:
+        self.feed = feed
         self._schedule, self._lock = schedule, threading.RLock()
         self._period = schedule.at(datetime.now())
         self._caps = Caps(self._period[1])
 
     @classmethod
-    def constant(cls, cap_w: float) -> "Cap":
-        """A cap that only requests change."""
-        return cls(Schedule.constant(cap_w))
+    def constant(cls, cap_w: float, feed: CapFeed | None = None) -> "Cap":
+        """A cap with no schedule."""
+        return cls(Schedule.constant(cap_w), feed)
 
     def follow(self, schedule: Schedule) -> None:
         """Take another schedule. Requests stand unless it changes the period under way."""
@@ -56,12 +64,14 @@ class Cap:
 
     def now_w(self) -> float:
         """The cap in force."""
-        return self.caps().at(time.monotonic())
+        cap_w = self.caps().at(time.monotonic())
+        if self.feed is None or (fed_w := self.feed()) is None:
+            return cap_w
+        return min(max(fed_w, _LEAST_FED_W), math.inf if cap_w == self._period[1] else cap_w)
 
     def lasting_w(self) -> float:
-        """What to hold if the governor dies now: never a sprint's higher cap."""
-        caps = self.caps()
-        return min(caps.standing_w, caps.at(time.monotonic()))
+        """What to hold if the governor dies now: never a sprint's higher cap, or a feed's."""
+        return min(self.caps().standing_w, self.now_w())
 
     def change(self, request: Mapping[str, float]) -> Caps:
         """Set some fields of `Caps`. A new standing cap ends a sprint."""

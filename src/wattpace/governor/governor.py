@@ -1,7 +1,6 @@
 """Hold a set of processes under a cap: the throttle, the tuner, the backstop and the safe level."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +10,9 @@ from wattpace.control.split import Split
 from wattpace.control.throttle import Glance, Throttle, most_w_per_cpu
 from wattpace.control.window import RESERVE
 from wattpace.errors import InputError, MachineError
+from wattpace.governor.cap import Cap
 from wattpace.governor.gauge import first_glance
+from wattpace.governor.goal import Goal, Pursuit
 from wattpace.governor.gpu_server import GpuServer, start_split
 from wattpace.governor.live import Knobs, LiveServer, Progress, tick_s
 from wattpace.governor.loop import Step, govern
@@ -19,6 +20,7 @@ from wattpace.governor.throttled import ThrottledServer
 from wattpace.machine.knobs.actuator import WaitUntil
 from wattpace.machine.knobs.clock import Clock
 from wattpace.machine.knobs.controls import Controls
+from wattpace.machine.progress.meter import ProgressMeter
 from wattpace.machine.restore.journal import Notify
 from wattpace.machine.sensors.base import Sensor
 from wattpace.tuner import DEFAULT_POLICY, POLICIES, Setting, Status, Tuner
@@ -31,6 +33,7 @@ _NOTHING_TO_TURN = {"nothing": [0.0]}
 _SAFE_LOAD_BAND, _LIMIT_BAND = 0.06, 0.004
 _QUICK_WINDOW_S = 2.0  # a shorter one has passed by the time that the guard could repay anything
 _SILENT_METER_S = 65.0
+_NO_CAP_W = 1e9
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Tuning:
     interval_s: float = 1.0
     window_s: float | None = None
     """The cap bounds the mean over any such span. Default: a second."""
+    goal: Goal | None = None
 
     @property
     def wants_throttle(self) -> bool:
@@ -54,7 +58,11 @@ class Tuning:
         if self.policy not in (None, *POLICIES, *also):
             names = ", ".join([*POLICIES, *also])
             raise InputError(f"--policy is {self.policy!r}: choose one of {names}")
-        for option, value in ("--risk", self.risk), ("--window", self.window_s):
+        for option, value in (
+            ("--risk", self.risk),
+            ("--window", self.window_s),
+            ("a goal", self.goal),
+        ):
             if value is not None and not self.wants_throttle:
                 raise InputError(f"{option} is for the default policy: drop it, or --policy")
         if self.risk is not None and not 0 < self.risk < math.inf:
@@ -105,6 +113,7 @@ class Governor:
         if controls.backstop:
             controls.backstop.window_s = self.window_s or 1.0
         self.tuner = self._new_tuner(memory, start)
+        self._pursuit = self._new_pursuit()
         self._busiest: dict[tuple[float, ...], float] = {}
         self._first_setting = self.tuner.ask()
         self._safe_load = self._limit_w = math.inf
@@ -138,6 +147,7 @@ class Governor:
             "sensor": self.sensor.describe() | learned,
             "backstop": self.has_backstop,
             "knobs": self.knobs,
+            **({"goal": self._pursuit.describe()} if self._pursuit else {}),
         }
 
     def hold_safe(self) -> None:
@@ -153,6 +163,8 @@ class Governor:
 
     def steps(self, progress: Progress, wait_until: WaitUntil, wide_s: float = 0) -> Iterator[Step]:
         """Govern until `wait_until` gives False."""
+        if self._pursuit and isinstance(progress, ProgressMeter):
+            wait_until = _looking(progress, wait_until)
         new_server: Callable[..., LiveServer] = partial(LiveServer, self.controls, self.sensor)
         if self._machine and isinstance(self.throttle, Split):
             new_server = partial(GpuServer, self._machine, self.sensor, self.throttle)
@@ -165,17 +177,23 @@ class Governor:
                 self.sensor.problem = "it repeats one figure whatever the load"
                 reading = replace(step.reading, watts=None)
                 step = replace(step, reading=reading, watts=None, status=Status.NO_READING)
+            if step.cap_w == _NO_CAP_W:
+                step = replace(step, cap_w=math.inf)
+            if self._pursuit:
+                step = self._pursuit.follow(step)
             self._learn(step)
             self._protect(step.setting)
             self._report(step)
             yield step
 
     def _cap_w(self) -> float:
-        return min(self._cap.now_w(), sys.float_info.max)
+        return min(self._cap.now_w(), _NO_CAP_W)
 
     def _first_glance(self, stand_in: Sensor | None, running: Glance | None) -> Glance:
         controls, sensor, cap_w = self.controls, self.sensor, self._cap.now_w()
         controls.apply(controls.floor)
+        if isinstance(self._cap, Cap) and self._cap.feed:
+            cap_w = math.inf  # the job may wait for the feed to rise
         if self._machine and (devices := self._machine.devices):
             devices.set_limits([least_w for least_w, _ in devices.ranges_w()])
         elif running and self._machine:
@@ -220,13 +238,26 @@ class Governor:
             most_w = most_w if math.isfinite(most_w) else most_w_per_cpu(controls.width)
             allowance = _START_SHARE * (self._cap.lasting_w() - self.idle_w) / most_w
             options |= {"start": start or controls.setting_within(allowance), "risk": tuning.risk}
-        new_tuner = partial(Tuner, controls.knobs, self._cap_w(), policy=tuning.policy, **options)
+        # A goal compares speeds, which the tuner's own trials would upset.
+        policy = "static" if tuning.goal else tuning.policy
+        new_tuner = partial(Tuner, controls.knobs, self._cap_w(), policy=policy, **options)
         try:
             return new_tuner(memory=memory)
         except InputError as error:
             tuner = new_tuner()
             self._notify(f"the tuner starts afresh, as what it learned before is unusable: {error}")
             return tuner
+
+    def _new_pursuit(self) -> Pursuit | None:
+        if self.tuning.goal is None:
+            return None
+        dial = self._machine.dial if self._machine else None
+        if dial is None:
+            self._notify(
+                "no clock or GPU limit can be turned, and holding the work back would save no "
+                "energy, so it is not slowed for the goal: see `wattpace doctor`"
+            )
+        return Pursuit(self.tuning.goal, dial)
 
     def _meter_packages(self, total_w: float | None) -> None:
         if backstop := self.controls.backstop:
@@ -246,6 +277,8 @@ class Governor:
         """Set the backstop, and leave the guard what to hold. `measured` has just been run."""
         cap_w, lasting_w = self._cap.now_w(), self._cap.lasting_w()
         if math.isinf(cap_w):
+            if self._pursuit:
+                self.controls.leave_safe(measured, math.inf, math.inf)
             return
         aim = _RAPL_POLICY_AIM if self.tuning.policy == RAPL_POLICY else 1.0
         if isinstance(self.throttle, Split):
@@ -289,6 +322,16 @@ class Governor:
                 f"{self.sensor.name} has shown one figure from the start, so the job is held to "
                 "what would be safe on any machine. Check that the meter follows the load"
             )
+
+
+def _looking(progress: ProgressMeter, wait_until: WaitUntil) -> WaitUntil:
+    """A goal needs the speed to within a per cent, so it is looked at in every tick."""
+
+    def look_and_wait(deadline_s: float) -> bool:
+        progress.look()
+        return wait_until(deadline_s)
+
+    return look_and_wait
 
 
 def _steady(held: float, wanted: float, band: float) -> float:

@@ -75,6 +75,7 @@ class GpuServer(LiveServer):
             self._total_w = self._read_devices()
         if duration_s > STALLED_AFTER_MS / 1000:
             self._machine.take_back_from_guard()
+        self._follow_devices()
         self._joules += (self._total_w or 0.0) * duration_s
         self._joules_over_s += duration_s
         self._was_blind |= self._total_w is None
@@ -87,14 +88,13 @@ class GpuServer(LiveServer):
         self._devices.set_limits(self._split.limits_w)
         self._actuator.allow(load)
 
-    def measure(self, *, now: bool = False) -> Reading | None:
-        if reading := super().measure(now=now):
-            appetites = self._split.devices
-            for appetite, allowed in zip(appetites, _ranges(self._devices), strict=True):
-                appetite.range = allowed
-            for appetite, is_vacant in zip(appetites, self._devices.vacant, strict=False):
-                appetite.is_vacant = is_vacant
-        return reading
+    def _follow_devices(self) -> None:
+        """Their ranges move with other users, other programs and a goal."""
+        appetites = self._split.devices
+        for appetite, allowed in zip(appetites, _ranges(self._devices), strict=True):
+            appetite.range = allowed
+        for appetite, is_vacant in zip(appetites, self._devices.vacant, strict=False):
+            appetite.is_vacant = is_vacant
 
     def _read_devices(self) -> float | None:
         total_w = self._sum.sample().watts

@@ -34,6 +34,12 @@ class Reading:
     work_scale: float | None = 1.0
     """What keeps the work in the unit that the tuner has had so far."""
 
+    @property
+    def objective(self) -> float | None:
+        """The work per second in that unit."""
+        work, scale = self.work_per_s, self.work_scale
+        return None if work is None or scale is None else work * scale
+
 
 class Throttling(Protocol):
     """What the loop needs of a `Throttle`, or of a GPU server's `Split`."""
@@ -133,8 +139,7 @@ def govern(
 
 
 def _tell(tuner: Tuner, throttle: Throttling | None, reading: Reading, watts: float | None) -> None:
-    work, scale = reading.work_per_s, reading.work_scale
-    objective = None if work is None or scale is None else work * scale
+    objective = reading.objective
     if not throttle:
         if reading.is_settled or watts is None:
             tuner.tell(objective=objective, safety=watts)

@@ -7,7 +7,8 @@ from wattpace.job.process import Job, with_full_width
 from wattpace.job.signals import SignalRelay
 from wattpace.job.user import User
 from wattpace.machine.knobs.controls import Controls
-from wattpace.machine.progress.meter import Choice, ProgressMeter
+from wattpace.machine.progress.activity import Activity
+from wattpace.machine.progress.meter import ProgressMeter
 from wattpace.machine.progress.reported import Reports
 
 
@@ -30,7 +31,9 @@ def prepare_job(
     return job
 
 
-def put_under(controls: Controls, job: Job, reports: Reports, progress: Choice) -> ProgressMeter:
+def put_under(
+    controls: Controls, job: Job, reports: Reports, progress: str, activity: Activity | None = None
+) -> ProgressMeter:
     """Have the knobs govern the job, and begin to measure it. The caller closes the meter."""
     controls.adopt(job.pid, job.tree)
     if controls.processes is job.tree:
@@ -38,5 +41,11 @@ def put_under(controls: Controls, job: Job, reports: Reports, progress: Choice) 
         job.keep_orphans(helpers=lambda: [controls.guard.pid, anchor.pid if anchor else None])
     root = controls.grant.root
     return ProgressMeter(
-        controls.processes, progress, root=root, threads=[job.pid], reports=reports
+        controls.processes,
+        progress,
+        root=root,
+        threads=[job.pid],
+        reports=reports,
+        activity=activity,
+        notify=controls.notify,
     )

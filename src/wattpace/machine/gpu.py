@@ -194,6 +194,14 @@ def _choices(name: str, gpu: Gpu) -> list[int]:
     return clocks_mhz
 
 
+def lockable_mhz(gpu: Gpu) -> list[int]:
+    """The core clocks that it can be locked to, if any. To try is to unlock it."""
+    with suppress(OSError):
+        clocks_mhz = _choices("gpu_mhz", gpu)
+        return [] if refusal("gpu_mhz", gpu) else clocks_mhz
+    return []
+
+
 def is_write_only(target: str) -> bool:
     """NVML cannot tell whether clocks are locked. They are taken to be found unlocked."""
     return target.startswith(PREFIX) and _parse(target)[1] in _LOCKED_CLOCKS

@@ -94,6 +94,7 @@ def attach(
     name: str = "",
     hold_s: float | None = None,
     throttled: bool = False,
+    for_goal: bool = False,
 ) -> Iterator[Attachment]:
     """Claim the knobs, and restore them on the way out.
 
@@ -127,6 +128,7 @@ def attach(
                 cgroup=cgroup,
                 hold=hold,
                 throttled=throttled,
+                for_goal=for_goal,
             )
         )
         if not controls.knobs and not controls.actuator:
@@ -135,7 +137,7 @@ def attach(
                 "name a group with --cgroup, whose CPU quota can be"
             )
         controls.leave_safe(controls.floor, math.inf)
-        meter = stack.enter_context(closing(_meter(target, cgroup, grant)))
+        meter = stack.enter_context(closing(_meter(target, cgroup, controls, sensor)))
         stand_in = stack.enter_context(stand_in_for(sensor, grant))
         opening.say()
         yield Attachment(controls, sensor, stand_in, meter, found)
@@ -153,10 +155,19 @@ def _as_it_stands(target: Target) -> tuple[RunningCgroup | None, Grant]:
     return cgroup, cgroup.grant(target.hardware.root, exclusive=target.hardware.exclusive)
 
 
-def _meter(target: Target, cgroup: RunningCgroup | None, grant: Grant) -> ProgressMeter:
+def _meter(
+    target: Target, cgroup: RunningCgroup | None, controls: Controls, sensor: Sensor
+) -> ProgressMeter:
+    grant, hardware = controls.grant, target.hardware
     scope: Everything | Sequence[int] = Everything(grant.cpus)
     if cgroup:
         folder = cgroup.folder
         scope = Everything(grant.cpus, folder) if is_v2(folder) else cgroup.threads()
-    choice = target.hardware.progress
-    return ProgressMeter(cgroup or WholeMachine(), choice, root=grant.root, threads=scope)
+    return ProgressMeter(
+        cgroup or WholeMachine(),
+        hardware.progress,
+        root=grant.root,
+        threads=scope,
+        activity=hardware.activity(sensor, controls),
+        notify=controls.notify,
+    )

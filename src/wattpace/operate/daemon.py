@@ -1,5 +1,6 @@
 """A long-lived governor: a cap that changes while it runs, and what it takes up on a restart."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 from wattpace.control.throttle import Glance
 from wattpace.errors import InputError, MachineError, WattpaceError
 from wattpace.files.state import StateFolder
-from wattpace.governor.cap import Cap
+from wattpace.governor.cap import Cap, CapFeed
 from wattpace.governor.governor import CapSource, Governor, Tuning
 from wattpace.governor.live import Knobs, Progress
 from wattpace.governor.loop import Step
@@ -41,6 +42,7 @@ class DaemonOptions:
     control: Path | None
     state_dir: Path | None
     watchers: Sequence[Watcher]
+    cap_feed: CapFeed | None = None
 
 
 class Daemon:
@@ -67,7 +69,7 @@ class Daemon:
                 f"a daemon or cluster named {options.name!r} is running: give another --name"
             )
         stack.callback(os.close, lock)
-        self.cap, self.takes_up = cap or Cap(options.schedule), False
+        self.cap, self.takes_up = cap or Cap(options.schedule, options.cap_feed), False
         self._learned: Mapping[str, Any] = {}
         self._take_up()
         self._saved_caps, self._saved_s = self.cap.caps(), 0.0
@@ -149,7 +151,7 @@ class Daemon:
         if not self.takes_up:
             return
         self._learned = saved["learned"]
-        if saved["period"] == list(self.cap.period):
+        if saved["period"] == list(self.cap.period) and math.isfinite(saved["cap_w"]):
             is_same_boot = saved.get("boot_id") == boot_id()
             self.cap.change(saved["caps"] if is_same_boot else {"standing_w": saved["cap_w"]})
             if self.cap.caps().at(time.monotonic()) != self.cap.period[1]:
@@ -212,11 +214,16 @@ def _govern_while_intact(
     daemon: Daemon, target: Target, options: DaemonOptions, stop: StopSignals
 ) -> None:
     throttled = options.tuning.wants_throttle
-    with attach(target, daemon.notify, name=options.name, throttled=throttled) as work:
+    for_goal = options.tuning.goal is not None
+    with attach(
+        target, daemon.notify, name=options.name, throttled=throttled, for_goal=for_goal
+    ) as work:
         governor = daemon.governor_for(
             work.knobs, work.sensor, work.progress, stand_in=work.stand_in, running=work.found
         )
-        say(f"governing {target} under {daemon.cap.now_w():g} W of {work.sensor.covers}")
+        cap_w = daemon.cap.now_w()
+        under = f"under {cap_w:g} W" if math.isfinite(cap_w) else "with no cap on the watts"
+        say(f"governing {target} {under} of {work.sensor.covers}")
         steps = governor.steps(work.progress, lambda at: stop.wait_until(at) and work.is_intact())
         daemon.session.follow(daemon.keeping(governor, steps), work.progress)
     if not stop.received:

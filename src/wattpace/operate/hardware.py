@@ -12,8 +12,9 @@ from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs.bounds import PACKAGE_WATTS, UNBOUNDED, Bounds
 from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE, Controls, take_controls
-from wattpace.machine.knobs.devices import GPU_WATTS
-from wattpace.machine.progress.meter import Choice
+from wattpace.machine.knobs.devices import GPU_WATTS, strangers, users_of
+from wattpace.machine.progress.activity import Activity
+from wattpace.machine.progress.meter import check_choice
 from wattpace.machine.restore.journal import Hold, Notify
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import SensorOptions
@@ -28,13 +29,14 @@ class Hardware:
     knobs: Sequence[str] = ()
     """Those that must be turned. None at all means every usual knob that may be."""
     bounds: Bounds = UNBOUNDED
-    progress: Choice = "auto"
+    progress: str = "auto"
     root: Path = Path("/")
     exclusive: bool = False
     state_dir: Path | None = None
 
     def __post_init__(self) -> None:
         # A misspelling must come out before a daemon ends its killed predecessor's hold.
+        check_choice(self.progress)
         knobs = (*CPU_KNOBS, *gpu.GPU_KNOBS)
         for option, names, known in (
             ("--knobs", self.knobs, (*knobs, PAUSE)),
@@ -49,6 +51,14 @@ class Hardware:
     def own_grant(self) -> Grant:
         """What a job started from this process would inherit."""
         return Grant.of_this_process(self.root, exclusive=self.exclusive)
+
+    def activity(self, sensor: Sensor, controls: Controls) -> Activity | None:
+        """That of the sensor's GPUs which nobody else uses."""
+        if devices := controls.devices:
+            return Activity(lambda: devices.own_cards)
+        cards = cards_of(sensor, self.root)
+        shared = {} if controls.grant.exclusive else strangers(users_of(cards), controls.processes)
+        return Activity(lambda: [card for card in cards if card not in shared]) if cards else None
 
     def opening(self, sensor: Sensor, notify: Notify) -> Opening:
         """Notes that begin with what the cap covers, unless the user chose that."""
@@ -67,6 +77,7 @@ class Hardware:
         cgroup: Cgroup | None = None,
         hold: Hold | None = None,
         throttled: bool = False,
+        for_goal: bool = False,
         scratch: Sequence[int] = (),
     ) -> Iterator[Controls]:
         """Take the knobs until the block ends, or refuse if a named one cannot be turned.
@@ -98,6 +109,7 @@ class Hardware:
             bounds=self.bounds,
             hold=hold,
             throttled=throttled,
+            for_goal=for_goal,
             scratch=scratch,
         ) as controls:
             controls.require(self.knobs)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from wattpace.errors import InputError
-from wattpace.governor.cap import Cap
+from wattpace.governor.cap import Cap, CapFeed
 from wattpace.governor.gauge import stand_in_for
 from wattpace.governor.governor import RAPL_POLICY, Governor, Tuning
 from wattpace.governor.loop import Step
@@ -18,8 +18,10 @@ from wattpace.job.launch import prepare_job, put_under
 from wattpace.job.process import check_command
 from wattpace.job.signals import SignalRelay
 from wattpace.job.user import User
-from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE
+from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE, Controls
+from wattpace.machine.progress.meter import kind_of
 from wattpace.machine.progress.reported import Reports
+from wattpace.machine.restore.journal import Notify
 from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import open_sensor
 from wattpace.notes import Notes
@@ -39,6 +41,7 @@ class RunOptions:
     command: Sequence[str]
     hardware: Hardware
     cap_w: float = math.inf
+    cap_feed: CapFeed | None = None
     observe: bool = False
     tuning: Tuning = field(default_factory=Tuning)
     out: Path | None = None
@@ -71,7 +74,7 @@ def run_job(options: RunOptions) -> dict[str, Any]:
         session = Session(
             "run",
             name,
-            Cap.constant(options.cap_w),
+            Cap.constant(options.cap_w, options.cap_feed),
             notes,
             state_dir=hardware.state_dir,
             watchers=options.watchers,
@@ -80,7 +83,7 @@ def run_job(options: RunOptions) -> dict[str, Any]:
         )
         if options.control:
             session.listen(options.control, user)
-        conditions = {"sensor": sensor.covers, "progress": hardware.progress}
+        conditions = {"sensor": sensor.covers, "progress": kind_of(hardware.progress)}
         jobs = None
         if options.tunes and options.remember:
             jobs = stack.enter_context(closing(JobMemory(hardware.state_dir)))
@@ -116,6 +119,7 @@ def _govern(
                 sensor=None if options.observe else sensor,
                 usual=(*CPU_KNOBS, PAUSE) if options.tunes else (),
                 throttled=throttled,
+                for_goal=options.tuning.goal is not None,
                 scratch=[reports.descriptor],
             )
         )
@@ -128,18 +132,16 @@ def _govern(
         session.begin(governor)
         if not options.observe:
             opening.say()
-        if controls.devices:
-            if not hardware.knobs and not controls.devices.chosen:
-                notes("the job is held by pausing it, as no GPU's power limit is in use")
-        elif options.tunes and not hardware.knobs and "cpu_quota" not in governor.knobs:
-            means = "the job is held by pausing it, as " if throttled else ""
-            notes(f"{means}no CPU quota is in use: see `wattpace doctor`")
+        if options.tunes and not hardware.knobs and math.isfinite(options.cap_w):
+            _name_missing_means(controls, throttled, notes)
+        activity = hardware.activity(sensor, controls)
         relay = outer.enter_context(closing(SignalRelay()))
         if controls.actuator and controls.actuator.name == PAUSE:
             relay.sleep_through_children()
         width = grant.width if options.tunes and options.widen else None
         job = prepare_job(options.command, options.environment, relay, reports, stack, width)
-        meter = stack.enter_context(closing(put_under(controls, job, reports, hardware.progress)))
+        meter = put_under(controls, job, reports, hardware.progress, activity)
+        stack.callback(meter.close)
         if not options.observe:
             job.lasts_as_long_as(controls.processes, notes)
         controls.apply(governor.tuner.ask(), wide=True)
@@ -149,6 +151,14 @@ def _govern(
             steps = (replace(step, cap_w=options.cap_w) for step in steps)
         has_lasted = session.follow(steps, meter, job)
         return job.wait(), governor.tuner.memory() if has_lasted else {}
+
+
+def _name_missing_means(controls: Controls, throttled: bool, notify: Notify) -> None:
+    means = "the job is held by pausing it, as " if throttled else ""
+    if controls.devices and not controls.devices.chosen:
+        notify(f"{means}no GPU's power limit is in use")
+    elif not controls.devices and "cpu_quota" not in controls.offered:
+        notify(f"{means}no CPU quota is in use: see `wattpace doctor`")
 
 
 def _recall(

@@ -1,5 +1,6 @@
 """`wattpace daemon`."""
 
+from wattpace.cli.server.goal_options import NO_GOAL, GoalFlags
 from wattpace.cli.server.governing_options import (
     NO_CAP,
     NO_MACHINE,
@@ -20,6 +21,7 @@ def daemon(
     *,
     work: TargetFlags = NO_TARGET,
     caps: CapFlags = NO_CAP,
+    goals: GoalFlags = NO_GOAL,
     tuning: TuningFlags = NO_TUNING,
     hardware: MachineFlags = NO_MACHINE,
     view: ViewFlags = NO_VIEW,
@@ -30,5 +32,9 @@ def daemon(
     from wattpace.operate.daemon import run_daemon
 
     target = work.target(hardware, tuning.interval_s, state_dir)
-    with view.watchers() as watchers:
-        run_daemon(target, caps.daemon_options(tuning, watchers, state_dir))
+    has_cap = (caps.cap, caps.schedule) != (None, None)
+    with (
+        goals.opened(tuning.interval_s, has_cap=has_cap) as (goal, feed),
+        view.watchers() as watchers,
+    ):
+        run_daemon(target, caps.daemon_options(tuning, watchers, state_dir, goal, feed))

@@ -3,6 +3,7 @@
 Nothing here imports numpy until it is called, so that `use_one_thread` can come first.
 """
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,12 +16,13 @@ from cyclopts import Parameter, validators
 from wattpace.cli.server.machine_options import Root
 from wattpace.errors import InputError, needs_extra
 from wattpace.machine.knobs.bounds import UNBOUNDED, Bounds, parse_bounds
-from wattpace.machine.progress.meter import Choice
 from wattpace.units import parse_seconds, parse_watts
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
+    from wattpace.governor.cap import CapFeed
+    from wattpace.governor.goal import Goal
     from wattpace.governor.governor import Tuning
     from wattpace.operate.attach import Target
     from wattpace.operate.daemon import DaemonOptions
@@ -64,7 +66,8 @@ class MachineFlags:
         idle: For --sensor model, the machine's watts when idle.
         peak: For --sensor model, its watts with every CPU busy.
         sensor_lag: How long a slow meter takes to show a change in full. Default: it is learned.
-        progress: The measure of work. auto: the job's own count, else instructions, else CPU time.
+        progress: The measure of work: reported, gpu, instructions, cpu-time, or a count from
+            file:PATH, command:PROGRAM or an HTTP URL. auto is the first of the four that works.
         exclusive: The job owns the machine, so shared packages and GPUs may be limited too.
     """
 
@@ -72,7 +75,7 @@ class MachineFlags:
     idle: str | None = None
     peak: str | None = None
     sensor_lag: str | None = None
-    progress: Choice = "auto"
+    progress: str = "auto"
     knobs: Annotated[str | None, Parameter(help=_KNOBS_HELP)] = None
     exclusive: bool = False
     root: Root = Path("/")
@@ -127,14 +130,14 @@ class TuningFlags:
             raise InputError(f"--interval is {self.interval!r}: give one from 100ms to 60s")
         return interval_s
 
-    def chosen(self) -> "Tuning":
+    def chosen(self, goal: "Goal | None" = None) -> "Tuning":
         """With the times parsed."""
         from wattpace.governor.governor import Tuning
 
         window_s = None if self.window is None else parse_seconds(self.window, "--window")
         if window_s is not None and not _WINDOWS_S[0] <= window_s <= _WINDOWS_S[1]:
             raise InputError(f"--window is {self.window!r}: give one from 500ms to 1h")
-        return Tuning(self.policy, self.seed, self.risk, self.interval_s, window_s)
+        return Tuning(self.policy, self.seed, self.risk, self.interval_s, window_s, goal)
 
 
 @Parameter(name="*")
@@ -229,7 +232,12 @@ class CapFlags:
     control: Path | None = None
 
     def daemon_options(
-        self, tuning: TuningFlags, watchers: list["Watcher"], state_dir: Path | None
+        self,
+        tuning: TuningFlags,
+        watchers: list["Watcher"],
+        state_dir: Path | None,
+        goal: "Goal | None" = None,
+        feed: "CapFeed | None" = None,
     ) -> "DaemonOptions":
         """All that a long-lived governor takes."""
         from wattpace.governor.schedule import Schedule
@@ -239,11 +247,13 @@ class CapFlags:
             schedule = Schedule.constant(parse_watts(self.cap, "--cap"))
         elif self.schedule is not None and self.cap is None:
             schedule = Schedule.parse(self.schedule)
+        elif goal and self.cap is None:
+            schedule = Schedule.constant(math.inf)
         else:
             raise InputError("give either a cap such as --cap 80W, or a --schedule")
-        chosen = tuning.chosen()
+        chosen = tuning.chosen(goal)
         chosen.check()
-        return DaemonOptions(schedule, chosen, self.name, self.control, state_dir, watchers)
+        return DaemonOptions(schedule, chosen, self.name, self.control, state_dir, watchers, feed)
 
 
 NO_MACHINE, NO_TUNING, NO_VIEW = MachineFlags(), TuningFlags(), ViewFlags()

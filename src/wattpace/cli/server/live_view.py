@@ -9,7 +9,12 @@ from wattpace.operate.monitor import Snapshot
 
 _SAVE_CURSOR, _RESTORE_CURSOR = "\0337", "\0338"
 _DOWN_SCROLLING, _UP = "\033D", "\033[A"
-_UNITS = {"instructions": "instructions/s", "reported": "units/s"}
+_UNITS = {
+    "instructions": "instructions/s",
+    "reported": "units/s",
+    "source": "units/s",
+    "gpu": "busy GPU GHz",
+}
 
 
 def power_in_words(snapshot: Snapshot) -> str:

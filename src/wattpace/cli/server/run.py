@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from wattpace.cli.server.goal_options import NO_GOAL, GoalFlags
 from wattpace.cli.server.governing_options import (
     NO_MACHINE,
     NO_TUNING,
@@ -33,6 +34,7 @@ def run(
     *command: str,
     cap: str | None = None,
     observe: bool = False,
+    goals: GoalFlags = NO_GOAL,
     tuning: TuningFlags = NO_TUNING,
     hardware: MachineFlags = NO_MACHINE,
     view: ViewFlags = NO_VIEW,
@@ -58,21 +60,26 @@ def run(
     use_one_thread()
     from wattpace.operate.run import RunOptions, run_job
 
-    if cap is None and not observe:
-        raise InputError("--cap is missing: give one such as --cap 80W, or only --observe")
-    if (observe and (tuning.policy or tuning.window or control)) or (
+    if cap is None and (control or not (observe or goals != NO_GOAL)):
+        other_ways = "" if control else ", a goal such as --slowdown 5%, or only --observe"
+        raise InputError(f"--cap is missing: give one such as --cap 80W{other_ways}")
+    if (observe and (tuning.policy or tuning.window or control or goals != NO_GOAL)) or (
         (observe or tuning.policy == "rapl") and (hardware.knobs or tuning.risk is not None)
     ):
         raise InputError("--observe and --policy rapl tune nothing: drop the options for tuning")
     chosen = hardware.chosen(state_dir, tuning.interval_s)
-    with view.watchers() as watchers:
+    with (
+        goals.opened(tuning.interval_s, has_cap=cap is not None) as (goal, feed),
+        view.watchers() as watchers,
+    ):
         summary = run_job(
             RunOptions(
                 command,
                 chosen,
                 cap_w=math.inf if cap is None else parse_watts(cap, "--cap"),
+                cap_feed=feed,
                 observe=observe,
-                tuning=tuning.chosen(),
+                tuning=tuning.chosen(goal),
                 out=out,
                 name=name,
                 remember=not no_memory,
@@ -89,6 +96,19 @@ def print_summary(summary: Mapping[str, Any]) -> int:
     with suppress(OSError):
         print(*_in_words(summary), sep="\n", file=sys.stderr, flush=True)
     return int(summary["exit_status"])
+
+
+def _goal_in_words(goal: Mapping[str, Any]) -> dict[str, str]:
+    if "latency_s" in goal:
+        return {
+            "latency": "over {latency_s:g} s in {misses} of {readings} readings".format_map(goal)
+        }
+    if not goal.get("knob"):
+        return {}
+    return {
+        "saved": "{saved_j:,.0f} J, for {slowdown_pct:.1f}% more time (estimated)".format_map(goal),
+        "baseline": "{baseline_s:.0f} s of this run with {knob} at its top".format_map(goal),
+    }
 
 
 def _in_words(summary: Mapping[str, Any]) -> list[str]:
@@ -110,6 +130,7 @@ def _in_words(summary: Mapping[str, Any]) -> list[str]:
     held = [f"{_MEANS[means]} for {held_s:.0f} s" for means, held_s in summary["held_s"].items()]
     if held:
         lines["held by"] = ", ".join(held)
+    lines |= _goal_in_words(summary.get("goal", {}))
     if setting := summary["last_setting"]:
         lines["setting"] = " ".join(f"{knob}={value:g}" for knob, value in setting.items())
     fallback = " (a fallback: it counts spinning as work)" if progress["fallback"] else ""

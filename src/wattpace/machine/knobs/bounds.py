@@ -50,13 +50,17 @@ class Bounds:
                 )
         return narrowed
 
-    def without(self, name: str) -> "Bounds":
-        """Those of the other knobs."""
+    def only(self, *names: str) -> "Bounds":
+        """Those of these knobs."""
         floor, ceiling = (
-            {knob: value for knob, value in values.items() if knob != name}
+            {knob: value for knob, value in values.items() if knob in names}
             for values in (self.floor, self.ceiling)
         )
         return replace(self, floor=floor, ceiling=ceiling)
+
+    def without(self, *names: str) -> "Bounds":
+        """Those of the other knobs."""
+        return self.only(*{*self.floor, *self.ceiling}.difference(names))
 
     def least_package_w(self, found_w: float) -> float:
         """The lowest RAPL limit for a package whose limit was found at so many watts."""

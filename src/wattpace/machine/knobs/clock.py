@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from wattpace.machine.knobs.actuator import Actuator
+from wattpace.machine.knobs.dial import Dial
 from wattpace.machine.knobs.knob import Knob, Writes
 from wattpace.machine.restore.journal import Journal
 
@@ -21,16 +23,22 @@ class Clock(Actuator):
             ghz: width * (ghz / values[-1]) ** _POWER_OF_FREQUENCY for ghz in values
         }
         self._floor = self._ghz = values[0]
-        self._busy_share = 1.0
+        self._busy_share, self._ceiling = 1.0, values[-1]
         self.follows_use = False
         """Scale the load by the CPUs in use, for a meter too slow to show that."""
         journal.track(knob.writes(self._floor))
 
     def allow(self, load: float) -> None:
         wanted = min(load / self._busy_share, self._width) if math.isfinite(load) else self._width
-        self.value = self._ghz = min(self._loads, key=lambda ghz: abs(self._loads[ghz] - wanted))
+        nearest = min(self._loads, key=lambda ghz: abs(self._loads[ghz] - wanted))
+        self.value = self._ghz = min(nearest, self._ceiling)
         self.is_at_floor = self._ghz == self._floor
         self._journal.write(self._knob.writes(self._ghz))
+
+    def as_dial(self) -> Dial:
+        """Its ceiling, which holds from the next tick on."""
+        top = self._knob.writes(max(self._loads))
+        return Dial(self.name, list(self._loads), partial(setattr, self, "_ceiling"), top)
 
     def load(self, busy_cpus: float, duration_s: float) -> float:
         if self.follows_use:

@@ -20,6 +20,7 @@ from wattpace.machine.knobs.backstop import Backstop
 from wattpace.machine.knobs.bounds import UNBOUNDED, Bounds
 from wattpace.machine.knobs.clock import Clock
 from wattpace.machine.knobs.devices import GPU_WATTS, Devices, choose_cards, strangers, users_of
+from wattpace.machine.knobs.dial import GPU_MHZ, Dial, gpu_dial, knob_dial
 from wattpace.machine.knobs.duty import Duty, LimitsAlone
 from wattpace.machine.knobs.knob import Knob, Writes
 from wattpace.machine.knobs.pause import Pause
@@ -59,6 +60,7 @@ def take_controls(
     bounds: Bounds = UNBOUNDED,
     hold: Hold | None = None,
     throttled: bool = False,
+    for_goal: bool = False,
     scratch: Sequence[int] = (),
 ) -> Iterator["Controls"]:
     """Claim the knobs with these names, guard them, and restore them on the way out.
@@ -66,6 +68,7 @@ def take_controls(
     Without `cgroup`, one is made below this process's own where that is permitted. If `throttled`,
     the best of the named means becomes the `actuator`. `scratch` is for the `Guard`.
     With `cards`, the throttle holds the cap through `devices`, where it has the means.
+    `for_goal` sets a knob aside as the `dial`.
     """
     with ExitStack() as stack:
         folder = StateFolder.open(state_dir, "journal")
@@ -90,9 +93,10 @@ def take_controls(
 
         others = {} if grant.exclusive else strangers(users_of(cards), cgroup or ProcessTree(list))
         chosen: list[Card] = []
+        not_tuned = (GPU_WATTS, GPU_MHZ) if for_goal else (GPU_WATTS,)
         if cards and GPU_WATTS in names:
             chosen = choose_cards(cards, others, claims, notify, must_work=GPU_WATTS in required)
-            names = [name for name in names if name != GPU_WATTS]
+            names = [name for name in names if name not in not_tuned]
         journal = Journal.begin(folder, grant.root, notify)
         journal.found.hold = hold
         lock = folder.lock(f"{journal.name}.lock")
@@ -110,7 +114,7 @@ def take_controls(
             cgroup = _make_cgroup(grant, journal)
         limits = Backstop.if_writable(grant.root, packages, bounds) if backstop else None
         cgroup = cgroup or Cgroup({})
-        tuners_bounds = bounds.without(GPU_WATTS) if chosen else bounds
+        tuners_bounds = bounds.without(*not_tuned) if chosen else bounds
         controls = Controls(grant, journal, guard, names, shared, cgroup, limits, tuners_bounds)
         controls.anchor = None if hold else anchor
         stack.callback(controls.let_go)
@@ -119,6 +123,8 @@ def take_controls(
             controls.use_devices(Devices(journal, cards, chosen, others, rapl_limits, bounds))
         elif throttled:
             controls.choose_actuator()
+        if for_goal:
+            controls.choose_dial(required, bounds)
         yield controls
 
 
@@ -201,6 +207,7 @@ class Controls:
     ) -> None:
         self.grant, self.cgroup, self.backstop, self.guard = grant, cgroup, backstop, guard
         self._journal, self._shared, self._topology = journal, shared, grant.topology
+        self.notify = journal.notify
         self.knobs = {knob.name: knob.values for knob in shared}
         self.knobs |= {k: v for k, v in placement_knobs(self._topology).items() if k in names}
         self._places = bool(self.knobs.keys() & PLACEMENT_KNOBS)
@@ -223,6 +230,7 @@ class Controls:
         self.actuator: Actuator | None = None
         self.devices: Devices | None = None
         """A GPU server's power limits, which then take the backstop's place."""
+        self.dial: Dial | None = None
         self.offered = dict(self.knobs)
         """The knobs, with the one that the actuator may take from the tuner."""
         journal.found.cpus = sorted(grant.cpus) if self._uses_affinity else []
@@ -265,6 +273,19 @@ class Controls:
             self.actuator = Duty(self.processes, self._bounds.quota_shares[0])
         if ranges_w := devices.gpu_ranges_w():
             self.offered[GPU_WATTS] = [min(ranges_w)[0], max(most for _, most in ranges_w)]
+
+    def choose_dial(self, required: Collection[str], bounds: Bounds) -> None:
+        """Give a goal the knob that saves most energy for the time lost."""
+        clock = next((knob for knob in self._shared if knob.name == Clock.name), None)
+        if self.devices and self.devices.chosen:
+            self.dial = gpu_dial(self.devices, self._journal, required, bounds)
+        elif isinstance(self.actuator, Clock):
+            self.dial = self.actuator.as_dial()
+        elif clock:
+            self._shared = [knob for knob in self._shared if knob is not clock]
+            self.dial = knob_dial(clock, self.knobs.pop(clock.name), self._journal)
+        if self.dial:
+            self.offered[self.dial.name] = list(self.dial.values)
 
     def take_back_from_guard(self) -> None:
         """After a stall, in which the guard may have set the safe limits."""
@@ -364,6 +385,8 @@ class Controls:
         if (safe := (dict(setting), limits, load, self.actuator)) != self._safe:
             self._safe = safe
             held = self.actuator.safe_writes(load) if self.actuator else {}
+            if self.dial and (self.devices or math.isinf(cap_w)):
+                held = held | self.dial.released
             cpus = self._cpus(setting) if self._uses_affinity else ()
             paused_to = load if isinstance(self.actuator, Pause) else None
             pausing = (None, paused_to) if self.devices else (paused_to, None)

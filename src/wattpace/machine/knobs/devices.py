@@ -87,11 +87,12 @@ class Devices:
         self._least_w = {card: card.least_w() or 0.0 for card in chosen}
         self._shared_at_first, self._shared = set(shared), set(shared)
         self._limits_w = [math.inf] * (len(cards) + len(packages))
+        self._ceiling_w = bounds.ceiling.get(GPU_WATTS, math.inf)
         self.vacant = [False] * len(cards)
         """For each GPU, whether no process has it open."""
         self.safe_writes: Writes = {}
         """What the guard is to hold."""
-        if any(bounds.ceiling.get(GPU_WATTS, math.inf) < w for w in self._least_w.values()):
+        if self._ceiling_w < max(self._least_w.values(), default=0):
             raise InputError(
                 f"--ceiling puts {GPU_WATTS} under a GPU's lowest limit: "
                 f"give at least {max(self._least_w.values()):g}"
@@ -112,7 +113,7 @@ class Devices:
         """The lowest and highest limit of each, which is never above the one that was found."""
         ranges_w = [self._range_w(card) for card in self.cards]
         for limit in self._packages:
-            most_w = min(limit.found_uw / 1e6 or math.inf, _MOST_PACKAGE_W)
+            most_w = _most_w(limit)
             least_w = min(limit.least_w or round(_LEAST_PACKAGE_SHARE * most_w), most_w)
             ranges_w.append((least_w if self._journal.is_working(limit.file) else most_w, most_w))
         return ranges_w
@@ -134,6 +135,10 @@ class Devices:
             each = sorted(zip(rises_w, self._writes(limits_w), strict=True), key=lambda p: p[0])
             self._limits_w = list(limits_w)
             self._journal.write({t: value for _, writes in each for t, value in writes.items()})
+
+    def set_ceiling(self, watts: float) -> None:
+        """End the GPUs' ranges here."""
+        self._ceiling_w = watts
 
     def name_safe(self, limits_w: Sequence[float]) -> None:
         """Set `safe_writes`."""
@@ -172,7 +177,7 @@ class Devices:
             found_w = int(self._journal.found.values[card.target]) / card.units_per_w
         if not self._is_ours(card):
             return found_w, found_w
-        most_w = min(found_w, self._bounds.ceiling.get(GPU_WATTS, math.inf))
+        most_w = min(found_w, max(self._ceiling_w, self._least_w[card]))
         return min(max(self._least_w[card], self._bounds.floor.get(GPU_WATTS, 0)), most_w), most_w
 
     def _writes(self, limits_w: Sequence[float]) -> list[Writes]:
@@ -181,4 +186,12 @@ class Devices:
             for card, watts in zip(self.cards, limits_w, strict=False)
         ]
         packages_w = zip(self._packages, limits_w[len(self.cards) :], strict=True)
-        return writes + [limit.writes(watts) for limit, watts in packages_w]
+        return writes + [self._package_writes(limit, watts) for limit, watts in packages_w]
+
+    def _package_writes(self, limit: Limit, watts: float) -> Writes:
+        writes, found = limit.writes(watts), self._journal.found.values
+        return writes if watts < _most_w(limit) else {target: found[target] for target in writes}
+
+
+def _most_w(limit: Limit) -> float:
+    return min(limit.found_uw / 1e6 or math.inf, _MOST_PACKAGE_W)

@@ -1,20 +1,47 @@
 """How fast the job is going, by the best measure to be had."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from wattpace.errors import MachineError
+from wattpace.errors import InputError, MachineError
 from wattpace.machine.processes import ProcessSet
+from wattpace.machine.progress.activity import Activity
 from wattpace.machine.progress.perf import Everything, PerfCounter, instruction_events
 from wattpace.machine.progress.reported import Reports
+from wattpace.notes import say
 
-Choice = Literal["auto", "instructions", "reported", "cpu-time"]
+if TYPE_CHECKING:
+    from wattpace.machine.progress.counted import Counted
+
+CHOICES = ("auto", "instructions", "reported", "cpu-time", "gpu")
+SOURCE = "source"
+_GPU_AT_WORK_GHZ = 0.3  # a desktop keeps a GPU less busy
 _UNITS = {
     "instructions": "instructions",
     "reported": "units that the job reports",
     "cpu-time": "CPU-seconds, times GHz where frequency is a knob",
+    "gpu": "GPU-seconds with a kernel running, times GHz",
+    SOURCE: "units that the source counts",
 }
+
+
+def check_choice(choice: str) -> None:
+    """Refuse what is neither one of `CHOICES` nor a source."""
+    if choice not in CHOICES:
+        from wattpace.sources import is_source, open_source
+
+        if not is_source(choice):
+            raise InputError(
+                f"--progress is {choice[:20]!r}: give {', '.join(CHOICES)}, file:PATH, "
+                "command:PROGRAM or an HTTP URL"
+            )
+        open_source(choice, "--progress").close()
+
+
+def kind_of(choice: str) -> str:
+    """What may be stored of a choice: a source's text may hold a login."""
+    return choice if choice in CHOICES else SOURCE
 
 
 def describe_source(source: str) -> dict[str, object]:
@@ -30,19 +57,32 @@ class Work(NamedTuple):
 
 
 class ProgressMeter:
-    """Instructions, or else CPU time. On `auto`, the job's own count takes over once it appears."""
+    """On `auto`: instructions or else CPU time, until its GPUs work or the job itself counts."""
 
     def __init__(
         self,
         processes: ProcessSet,
-        choice: Choice = "auto",
+        choice: str = "auto",
         *,
         root: Path = Path("/"),
         threads: Sequence[int] | Everything = (),
         reports: Reports | None = None,
+        activity: Activity | None = None,
+        notify: Callable[[str], None] = say,
     ) -> None:
         self._processes = processes
         self._reports = reports if choice in ("auto", "reported") else None
+        self._activity = activity if choice in ("auto", "gpu") else None
+        if choice == "gpu" and (activity is None or activity.take_ghz() is None):
+            raise MachineError(
+                "--progress is 'gpu', but no GPU that the sensor covers tells how busy it is, or "
+                "others use them all: give a source, or see `wattpace doctor`"
+            )
+        self._counted: Counted | None = None
+        if choice not in CHOICES:
+            from wattpace.machine.progress import counted
+
+            self._counted = counted.Counted(choice, notify)
         self._counter = None
         if choice in ("auto", "instructions"):
             try:
@@ -53,7 +93,7 @@ class ProgressMeter:
                 if choice == "instructions":
                     raise MachineError(f"--progress instructions: {error}") from error
         self.source = (
-            "instructions" if self._counter else "cpu-time" if choice == "auto" else choice
+            "instructions" if self._counter else "cpu-time" if choice == "auto" else kind_of(choice)
         )
         self._cpu_time_s = processes.cpu_time_s()
         self._unreported_s = 0.0
@@ -80,12 +120,26 @@ class ProgressMeter:
             per_s, self._unreported_s = units / self._unreported_s, 0.0
             self.source = "reported"
             return Work(per_s, busy_cpus)
+        if self._counted:
+            return Work(self._counted.per_s(duration_s), busy_cpus)
+        if self._activity and self.source != "reported":
+            busy_ghz = self._activity.take_ghz()
+            if self.source == "gpu" or (busy_ghz or 0.0) > _GPU_AT_WORK_GHZ:
+                self.source = "gpu"
+                return Work(busy_ghz, busy_cpus)
         if self.source == "cpu-time":
             return Work(None if busy_cpus is None else busy_cpus * cpu_ghz, busy_cpus)
         count = self._counter.count() if self._counter and self.source == "instructions" else None
         return Work(None if count is None else count / duration_s, busy_cpus)
 
+    def look(self) -> None:
+        """Between measurements, make the next more exact."""
+        if self._activity and self.source == "gpu":
+            self._activity.look()
+
     def close(self) -> None:
         """Stop counting."""
+        if self._counted:
+            self._counted.close()
         if self._counter:
             self._counter.close()

@@ -1,0 +1,73 @@
+"""Goals other than a cap. Each turns one dial once an interval, beneath whatever holds the cap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from wattpace.control.latency import Latency
+from wattpace.control.slowdown import Slowdown
+from wattpace.governor.loop import Step
+from wattpace.machine.knobs.dial import Dial
+
+
+@dataclass(frozen=True)
+class WithinSlowdown:
+    """The least energy for at most this share more time."""
+
+    share: float
+
+
+@dataclass(frozen=True)
+class UnderLatency:
+    """The least power that keeps a figure under a target."""
+
+    target_s: float
+    read_s: Callable[[], float | None]
+    """Returns at once."""
+
+
+Goal = WithinSlowdown | UnderLatency
+
+
+class Pursuit:
+    """One goal on one machine. With no dial, the work runs at full speed."""
+
+    def __init__(self, goal: Goal, dial: Dial | None) -> None:
+        self._goal, self._dial = goal, dial
+        self._values = dial.values if dial else [1.0]
+        shares = [value / self._values[-1] for value in self._values]
+        self._law = (
+            Slowdown(shares, goal.share)
+            if isinstance(goal, WithinSlowdown)
+            else Latency(shares, goal.target_s)
+        )
+        self._duration_s = 0.0
+        self._turn()
+
+    def follow(self, step: Step) -> Step:
+        """Take an interval, turn the dial for the next, and add to the step where it stood."""
+        reading, law, value = step.reading, self._law, self._values[self._law.index]
+        self._duration_s += reading.duration_s
+        if isinstance(law, Slowdown):
+            if reading.is_settled:
+                law.observe(reading.objective, step.watts, reading.duration_s)
+        elif isinstance(self._goal, UnderLatency):
+            law.observe(self._goal.read_s())
+        self._turn()
+        own_knob = {self._dial.name: value} if self._dial else {}
+        return replace(step, reading=replace(reading, own_knob={**own_knob, **reading.own_knob}))
+
+    def describe(self) -> dict[str, object]:
+        """Its part of a run's summary."""
+        law, goal = self._law, self._goal
+        facts: dict[str, object] = {"knob": self._dial and self._dial.name}
+        if isinstance(law, Slowdown) and isinstance(goal, WithinSlowdown):
+            slowdown = law.lost_s / max(self._duration_s - law.lost_s, 1e-9)
+            facts |= {"slowdown_allowed_pct": 100 * goal.share, "slowdown_pct": 100 * slowdown}
+            facts |= {"saved_j": law.saved_j, "baseline_s": law.baseline_s}
+        elif isinstance(law, Latency) and isinstance(goal, UnderLatency):
+            facts |= {"latency_s": goal.target_s, "readings": law.readings, "misses": law.misses}
+        return facts
+
+    def _turn(self) -> None:
+        if self._dial:
+            self._dial.turn(self._values[self._law.index])

@@ -1,0 +1,152 @@
+"""Goals, GPU progress and sources, on the emulated GPU server and on a CPU's clock."""
+
+import json
+import math
+import random
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.gpu.driver.pynvml import NVML_ERROR_NOT_SUPPORTED
+from tests.gpu.emulator import Curve, Gpu, steady
+from tests.gpu.live import Live
+from tests.gpu.virtual import Virtual
+from tests.machine.emulator import HOST_CPUS, Server
+from wattpace.cli.server.goal_options import GoalFlags
+from wattpace.control.slowdown import Slowdown
+from wattpace.errors import InputError
+from wattpace.governor.cap import Cap
+from wattpace.governor.goal import UnderLatency, WithinSlowdown
+from wattpace.machine import feed, sysfs
+from wattpace.machine.knobs.controls import take_controls
+from wattpace.machine.progress import counted
+from wattpace.machine.progress.meter import check_choice
+from wattpace.operate.hardware import Hardware
+
+SHARES = [step / 100 for step in range(30, 101)]
+
+
+@pytest.mark.parametrize(
+    ("options", "progress", "knob"),
+    [
+        ({"curve": Curve.modelled(knee=0.7)}, "auto", "gpu_mhz"),
+        ({"refuses": {"lock": NVML_ERROR_NOT_SUPPORTED}}, "auto", "gpu_watts"),
+        ({}, "gpu", "gpu_mhz"),
+    ],
+)
+def test_a_slowdown_is_kept_and_its_saving_is_told(tmp_path, options, progress, knob):
+    cards = [Gpu(**options)]
+    run = Virtual(tmp_path, cards, noise=0.005)
+    run.run(math.inf, 70, goal=WithinSlowdown(0.1), progress=progress)
+    (top_w, top_speed), told = steady(cards, [400]), run.governor.describe()["goal"]
+    assert 1.075 < top_speed / run.speed(from_s=40) < 1.11
+    saved_j = 70 * (top_w * run.speed() / top_speed - run.mean_w())
+    assert saved_j > 0.03 * 70 * top_w and told["saved_j"] == pytest.approx(saved_j, rel=0.25)
+    assert told["knob"] == knob and run.steps[-1].cap_w == math.inf
+    assert (run.box.locks_mhz(), run.box.limits_w()) == ([None], [400])
+
+
+def test_the_cap_wins_over_a_goal(tmp_path):
+    run = Virtual(tmp_path, [Gpu(), Gpu()]).run(500, 8, goal=UnderLatency(0.05, lambda: 1.0))
+    assert run.box.worst_w() < 1.02 * 500 and run.mean_w() > 0.97 * 500
+
+
+def follow(speed_at, watts_at, seconds):
+    law, rng, shares = Slowdown(SHARES, 0.1), random.Random(0), []
+    for second in range(seconds):
+        shares.append(share := SHARES[law.index])
+        law.observe(speed_at(share, second) * rng.gauss(1, 0.005), watts_at(share), 1.0)
+    return shares
+
+
+def test_a_job_that_slowing_would_cost_energy_is_hardly_slowed():
+    shares = follow(lambda share, _: share, lambda share: 500 + 50 * share, 200)
+    assert sum(shares) / len(shares) > 0.975
+
+
+def test_a_new_phase_gets_a_new_baseline():
+    def speed_at(share, second):  # bound by memory, and then faster and bound by the clock
+        return min(share / 0.5, 1) if second < 60 else 3 * share
+
+    shares = follow(speed_at, lambda share: 50 + 300 * share**3, 120)
+    assert shares[55] < 0.5 and 0.87 < min(shares[70:]) < 0.93
+
+
+def test_a_latency_is_kept_with_the_lowest_clock_and_silence_gives_full_speed(tmp_path):
+    run = Virtual(tmp_path, [Gpu(load=lambda second: 0.3)])
+    latencies_s = []
+
+    def read_s():
+        latencies_s.append(0.025 * 1600 / run.box.gpus[0].shown["mhz"])
+        return latencies_s[-1] if run.job_s < 50 else None
+
+    run.run(math.inf, 54, goal=UnderLatency(0.05, read_s))
+    assert 0.038 < latencies_s[45] <= max(latencies_s) < 0.05
+    assert run.steps[-2].reading.own_knob["gpu_mhz"] == 1600
+
+
+def test_without_gpus_the_dial_is_the_cpus_clock(tmp_path):
+    server = Server(tmp_path / "root")
+    grant, file = Hardware(None, root=server.root).own_grant(), server.frequency_file(HOST_CPUS[0])
+    options = {"names": ["cpu_ghz", "pause"], "throttled": True, "for_goal": True}
+    with take_controls(grant, tmp_path / "state", print, **options) as controls:
+        controls.dial.turn(controls.dial.values[0])
+        controls.apply(controls.floor)
+        assert sysfs.read_int(file) == 800_000 and "cpu_ghz" not in controls.knobs
+    assert sysfs.read_int(file) == 3_000_000
+
+
+def test_a_fed_cap_falls_back_and_bounds_what_the_guard_holds():
+    fed_w = [300.0]
+    cap = Cap.constant(100.0, lambda: fed_w[0])
+    for fed_w[0], now_w, lasting_w in (300, 300, 100), (50, 50, 50), (None, 100, 100), (-9, 1, 1):
+        assert (cap.now_w(), cap.lasting_w()) == (now_w, lasting_w)
+    fed_w[0] = 300
+    cap.change({"standing_w": 80})
+    assert cap.now_w() == 80
+
+
+def test_a_feed_falls_silent_and_a_count_survives_a_reset(tmp_path, monkeypatch):
+    monkeypatch.setattr(feed, "_LEAST_PATIENCE_S", 0.1)
+    monkeypatch.setattr(counted, "_PERIOD_S", 0.005)
+    (file := tmp_path / "count").write_text("100")
+    notes = []
+    with closing(counted.Counted(f"file:{file}", notes.append)) as count:
+        for text, has_rate in ("150", True), ("150", False), ("3", False), ("9", True), ("", False):
+            sysfs.write(file, text)
+            time.sleep(0.06 if text else 0.15)
+            assert bool(count.per_s(4.0)) == has_rate
+    assert len(notes) == 1 and "--progress gives no count" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"slowdown": "0.05"}, "such as 5%"),
+        ({"latency": "50ms"}, "both its target and its source"),
+        ({"latency": "50ms", "latency_from": "p99.txt"}, "names no source"),
+        ({"latency": "1s", "latency_from": "file:x", "slowdown": "5%"}, "only one"),
+        ({"cap_from": "file:x"}, "needs a --cap"),
+    ],
+)
+def test_bad_goals_are_refused(flags, words):
+    with pytest.raises(InputError, match=words), GoalFlags(**flags).opened(1, has_cap=False):
+        pass
+    with pytest.raises(InputError, match="--progress is 'gpus'"):
+        check_choice("gpus")
+
+
+def test_a_run_follows_its_sources_and_a_kill_unlocks_the_clock(tmp_path):
+    (tmp_path / "cap").write_text("0.3 kW")
+    (tmp_path / "p99").write_text("1 ms")
+    sources = ["--cap-from=file:cap", "--latency=50ms", "--latency-from=file:p99"]
+    with Live(tmp_path, [Gpu()]) as live:
+        box = live.box
+        live.run("--cap=250W", "--interval=200ms", *sources, seconds=60)
+        live.until(lambda: box.locks_mhz()[0] and 210 < box.limits_w()[0] < 240)
+        views = (tmp_path / "state").glob("live*/*.json")
+        (view,) = (json.loads(file.read_text())["snapshot"] for file in views)
+        assert view["cap_w"] == 300 and view["progress"] in ("gpu", "cpu-time", "instructions")
+        live.process.kill()
+        live.until(lambda: box.locks_mhz() == [None] and box.limits_w()[0] < 180)
