@@ -28,7 +28,7 @@ from wattpace.rack.workloads import BUILT_IN
 SPARK = {"S1": "als", "S2": "kmeans", "S3": "lr", "S4": "pagerank", "S5": "svm"}
 ARRIVALS_BEFORE_A_CHANGE = {"Q1": 28, "Q2": 33, "Q3": 19, "Q4": 7}
 CHANGE_EPOCH = 60
-SIZES = (10, 16, 25, 40, 100, 250, 700, 1000)
+SIZES = (10, 16, 25, 40, 60, 100, 250, 400, 700, 1000)
 
 Row = tuple[str, bool]  # the figures, and whether they meet the target
 

@@ -34,22 +34,28 @@ def ledger(config):
 
 
 def test_a_balance_covers_sprints_out_of_turn_and_overspending_is_fined(config, ledger):
+    play(Rack(config, ledger, 0), rounds=16)
     for _ in range(4):
         play(rack := Rack(config, ledger, 0), "a", rounds=4)
     assert billed(ledger, "amount")["a"] == 0
-    assert rack.balance_of(A) == pytest.approx(16 * rack.published.bulletin.allowance)
-    play(rack, "a", rounds=4)
-    play(rack, "a", rounds=4)
+    assert rack.balance_of(A) == pytest.approx(32 * rack.published.bulletin.allowance)
+    play(rack, "a", rounds=12)
     assert rack.balance_of(A) == -1
-    assert accounts.account(ledger, 1, 6, 1)["epochs"][0]["amount"] == 3 * config.fine
+    assert accounts.account(ledger, 1, 11, 1)["epochs"][0]["amount"] == 3 * config.fine
     assert billed(ledger, "amount")["b"] == 0
 
 
 def test_an_unmetered_round_is_taken_from_the_balance_but_never_fined(config, ledger):
-    play(rack := Rack(config, ledger, 0), missing="a", rounds=24)
+    play(rack := Rack(config, ledger, 0), missing="a", rounds=40)
     assert rack.balance_of(A) < 1
     assert rack.balance_of(B) > FIRST_BALANCE
     assert billed(ledger, "amount")["a"] == 0
+
+
+def test_a_balance_covers_little_until_the_turns_have_widened(config, ledger):
+    play(rack := Rack(config, ledger, 0), "a", rounds=4)
+    assert rack.balance_of(A) > 1
+    assert billed(ledger, "out_of_turn")["a"] == 3
 
 
 def test_no_balance_covers_a_sprint_in_recovery(config, ledger):

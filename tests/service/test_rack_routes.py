@@ -130,7 +130,8 @@ def test_an_agent_that_stops_reading_holds_up_nobody(tmp_path):
 def test_redfish_outlets_are_added_up_and_a_dead_one_leaves_its_server_unmetered(tmp_path):
     class Outlets(BaseHTTPRequestHandler):
         def do_GET(self):
-            body = json.dumps({"PowerWatts": {"Reading": None if "dead" in self.path else 80}})
+            watts = {"dead": None, "standby": 0, "both": 160}.get(self.path.split("/")[-1], 80)
+            body = json.dumps({"PowerWatts": {"Reading": watts}})
             self.send_response(200)
             self.end_headers()
             self.wfile.write(body.encode())
@@ -142,7 +143,8 @@ def test_redfish_outlets_are_added_up_and_a_dead_one_leaves_its_server_unmetered
         threading.Thread(target=pdu.serve_forever, args=(0.01,)).start()
         outlets = f"http://127.0.0.1:{pdu.server_port}/redfish/v1/PowerEquipment/RackPDUs/1/Outlets"
         wiring = {"one": ["A1"], "two": ["A2", "B2"], "half": ["A3", "dead"]}
-        config, _ = make_rack(tmp_path, "", rating=600, epoch=100, poll=0.01)
+        wiring |= {"spare": ["both", "standby"], "off": ["standby"]}
+        config, _ = make_rack(tmp_path, "", rating=900, epoch=100, poll=0.01)
         with open_ledger(config.ledger) as ledger:
             for name, ids in wiring.items():
                 server = Server(name, 100, 200, [f"{outlets}/{one}" for one in ids])
@@ -150,21 +152,24 @@ def test_redfish_outlets_are_added_up_and_a_dead_one_leaves_its_server_unmetered
             try:
                 with stepped(config) as live:
                     live.now_s += 50
-                    wait_for(lambda: len({seats for seats, _ in ledger.readings()}) == 2)
-                    wait_for(lambda: live.notes)
+                    wait_for(lambda: len({seats for seats, _ in ledger.readings()}) == 3)
+                    wait_for(lambda: len(live.notes) == 2)
                     live.play({})
             finally:
                 pdu.shutdown()
-            assert billed(ledger) == {"one": 0, "two": 1, "half": 0}
-            assert billed(ledger, "unmetered")["half"] == 1
-    assert "dead gives no reading" in live.notes[0]
+            assert billed(ledger) == {"one": 0, "two": 1, "half": 0, "spare": 1, "off": 0}
+            unmetered = billed(ledger, "unmetered")
+            assert {name for name in wiring if unmetered[name]} == {"half", "off"}
+    half, off = sorted(live.notes)
+    assert "dead gives no reading" in half
+    assert "standby reads 0 W" in off
 
 
 def test_a_polled_reading_that_cannot_be_stored_ends_polling_with_the_cause(monkeypatch):
     def record(*_):
         raise sqlite3.OperationalError("database or disk is full")
 
-    meter = SimpleNamespace(watts=lambda: 80.0)
+    meter = SimpleNamespace(reading_w=lambda: 80.0)
     monkeypatch.setattr(RedfishClient, "from_environment", lambda _: meter)
     rack = SimpleNamespace(roster=SimpleNamespace(redfish={"a": ["outlet"]}))
     with pytest.raises(sqlite3.OperationalError, match="disk is full"):
@@ -178,6 +183,8 @@ def watched(tmp_path_factory):
         tmp_path_factory.mktemp("rack"), names, rating=599, trips_at=700, tolerance=0.01
     )
     with stepped(config) as live:
+        for _ in range(16):  # until every balance counts
+            live.play(draws(names, []))
         for _ in range(4):
             live.play(draws([HOSTILE, "b", "d"], [HOSTILE]))
         yield live

@@ -67,6 +67,18 @@ def test_tenants_who_share_their_peaks_soon_go_back_to_turns(gains):
     assert ratio > 0.97
 
 
+def test_long_shared_peaks_are_noticed_too():
+    peaks = Trace(gains=np.repeat([0.1, 1], [450, 50]))
+    runs = [simulate(rack(peaks, 40, aligned=True, seed=seed)) for seed in range(4)]
+    assert 0 < np.mean([run.emergency_rate.sum() * 60 for run in runs]) <= 7
+
+
+def test_after_a_recovery_balances_count_seat_by_seat():
+    bulletin, seats = Mechanism(TERMS).bulletin, np.arange(40)
+    free = [bulletin.may_sprint(seats, 100 + calm, calm, 5.0).sum() for calm in (0, 8, 16)]
+    assert free == [10, 25, 40]
+
+
 def test_the_tolerance_holds_against_tenants_who_all_spend_at_once_for_ever():
     class Reckless(Priced):
         def play(self, game, rounds):
@@ -82,8 +94,7 @@ def test_each_sprint_past_the_balance_is_fined():
     result = simulate(Scenario(tenants=tenants, emergencies="taxed", epochs=10))
     fined = (result.tenant_gain - result.tenant_utility)[:, 1] * 60 / 100
     covered = result.tenant_sprint_fraction[:, 1].sum() * 60 - fined.sum()
-    assert fined[0] == 0
-    assert fined[-1] > 0
+    assert fined[0] <= 4 < fined[2:].mean()  # at first, only while the turns widen
     assert covered <= FIRST_BALANCE + 600 * (TERMS.allowance + 0.25)
 
 

@@ -112,13 +112,13 @@ def test_single_learners_and_bulletins_decide_as_the_simulator_does(servers, mod
                 for seat, workload in () if now["recovering"] else workloads.items():
                     cost = workload.cost if isinstance(workload, Queue) else None
                     new = Learner(wait_cost=cost, seed=self.first_seed + seat)
+                    place = seating[seat], now["round"], now["since_recovery"]
                     expected[seat] = learners.setdefault(seat, new).decide(
                         game.signal[seat],
                         price=bulletin.price,
                         active=game.active[seat],
-                        on_turn=bulletin.on_turn(
-                            seating[seat], now["round"], now["since_recovery"]
-                        ),
+                        on_turn=bulletin.on_turn(*place),
+                        may_spend=bulletin.may_spend(*place),
                         allowance=bulletin.allowance,
                         balance=self.balances[seat],
                     )

@@ -84,12 +84,16 @@ class Bulletin:
 
         `round` counts from the first epoch's start, and `calm` from the latest recovery's end.
         """
-        first, width = turn(round, calm, self.seats, self.safe_seats, self.open_since)
-        return (seat - first) % self.seats < width
+        return self._within_turn(seat, round, calm, self.open_since)
+
+    def may_spend(self, seat: int, round: int, calm: int) -> bool:
+        """Whether a balance counts. After a recovery it does so seat by seat, as turns widen."""
+        return self._within_turn(seat, round, calm, 0) & (self.allowance > 0)
 
     def may_sprint(self, seat: int, round: int, calm: int, balance: float) -> bool:
         """Whether a sprint goes unfined. Like `on_turn`, it takes arrays of seats too."""
-        return self.on_turn(seat, round, calm) | ((balance >= 1) & (self.allowance > 0))
+        covered = self.may_spend(seat, round, calm) & (balance >= 1)
+        return self.on_turn(seat, round, calm) | covered
 
     def charge(
         self, following: "Bulletin", sprints: Amount, out_of_turn: Amount, servers: int = 1
@@ -98,3 +102,7 @@ class Bulletin:
         rebate = following.rebate * servers
         owed: Amount = self.price * sprints + self.fine * out_of_turn - rebate
         return owed
+
+    def _within_turn(self, seat: int, round: int, calm: int, open_since: int | None) -> bool:
+        first, width = turn(round, calm, self.seats, self.safe_seats, open_since)
+        return (seat - first) % self.seats < width

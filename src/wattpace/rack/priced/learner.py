@@ -27,9 +27,6 @@ _MEMORY_ROUNDS = 200.0
 # tenants with the same gains would all switch at one price, and no price would fill the rack.
 _WAVER = 0.08
 LONGEST_WAIT_ROUNDS = 100.0
-# Swapping adds to everyone's risk, so it is not done for next to nothing. A queue overrates it, as
-# the sprints that it imagines do not empty it.
-_LEAST_LEAD, _LEAST_LEAD_OF_A_QUEUE = 1.02, 1.2
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 # A server's state is one row of floats. A fitted line takes five: its weight, and the running
@@ -141,6 +138,7 @@ def decide_on_allowance(
     signal: float,
     active: bool,
     on_turn: bool,
+    may_spend: bool,
     allowance: float,
     balance: float,
     stay_cooling: float,
@@ -148,9 +146,17 @@ def decide_on_allowance(
 ) -> bool:
     """The same as `decide`, in an epoch with an allowance."""
     gain = _gain(state, signal, wait_cost)
-    lead = _LEAST_LEAD_OF_A_QUEUE if wait_cost > 0 else _LEAST_LEAD
+    dither = _next_dither(state)
     sprint = active & wants_sprint(
-        swap_state, gain, on_turn, allowance, balance, stay_cooling, lead, _next_dither(state)
+        swap_state,
+        gain,
+        on_turn,
+        may_spend,
+        allowance,
+        balance,
+        stay_cooling,
+        wait_cost > 0,
+        dither,
     )
     if wait_cost > 0:
         state[_SPRINTED] = sprint
@@ -191,10 +197,11 @@ class Learner:
         on_turn: bool,
         allowance: float = 0.0,
         balance: float = 0.0,
+        may_spend: bool = True,
     ) -> bool:
         """Whether to sprint, given this round's gain in the price's unit, or the queue length.
 
-        `price` and `allowance` are the bulletin's, and `balance` is the server's own.
+        `price`, `allowance` and `may_spend` are the bulletin's, and `balance` is the server's own.
         """
         lowest = 0 if self._wait_cost else -1e100
         if not lowest <= float(signal) <= 1e100:
@@ -208,7 +215,8 @@ class Learner:
         facts = float(signal), bool(active), bool(on_turn)
         kind = self._stay_cooling, self._wait_cost
         if allowance:
-            learned, offer = (self._state, self._swap_state), (float(allowance), float(balance))
+            learned = self._state, self._swap_state
+            offer = bool(may_spend), float(allowance), float(balance)
             return bool(_decide_on_allowance_once(*learned, *facts, *offer, *kind))
         return bool(_decide_once(self._state, *facts, float(price), *kind))
 

@@ -19,15 +19,19 @@ from wattpace.rack.priced.steering import (
 )
 
 # Turns fill about 0.88 of the safe seats. A price picks better sprints, but not if all are alike,
-# so it must fill as many and pay for its search.
-_LEAST_FILL = 0.9
+# so it must fill nearly as many. Below that, an allowance does as well and needs no search.
+_LEAST_FILL = 0.87
 _ROUNDS_HELD_BACK = 3.0  # what the widening of turns takes from an epoch's sprints, in rounds
 # The rack opens only with an emergency in hand. It starts with some rounds' worth of the tolerance,
 # and makes up for that by earning less than the whole.
 _FIRST_CREDIT_ROUNDS, _MOST_CREDIT_ROUNDS, _EARNED_SHARE = 1200, 2400, 0.8
-# An allowance is sized for less risk than is earned. If the credit runs out all the same, the rack
+# Without a price, nothing shows that those who swap gain what the emergencies cost the others, so
+# less is earned. An allowance is sized for less again. If the credit runs out even so, the rack
 # is mostly one of turns, which gains little by the risk, so it is earned back slowly.
-_ALLOWANCE_RISK_SHARE, _EARNED_SHARE_ON_TURNS = 0.7, 0.25
+_EARNED_SHARE_UNPRICED, _ALLOWANCE_RISK_SHARE = {"allowance": 0.6, "turns": 0.2}, 0.5
+# An emergency costs most tenants its own rounds, but an overloaded queue five times as many. Sizing
+# for a cost between the two takes little from either.
+_COST_PER_LOST_ROUND = 2.5
 # A jump in demand can overrun the price twice. After a third time it gives way to an allowance.
 _FORGIVEN_ROUNDS, _UNPRICED_ROUNDS = 3600, 7200
 _DRIFT = 0.01  # of the true fraction in an epoch, for the published filter
@@ -64,7 +68,7 @@ class Terms(Checked):
     def allowance(self) -> float:
         """Each server's sprints for an open round, where no price steers."""
         risk = _ALLOWANCE_RISK_SHARE * self.tolerance
-        lost_rounds = self.recovery_rounds + 1  # servers leave a recovery cooling
+        lost_rounds = _COST_PER_LOST_ROUND * (self.recovery_rounds + 1)  # servers then cool
         return best_allowance(self.servers, self.n_min, self.n_max, risk, lost_rounds)
 
     @property
@@ -214,8 +218,8 @@ class Mechanism:
     def _spend(self, emergencies: int) -> None:
         now, tolerance = self._now, self.terms.tolerance
         most = max(tolerance * _MOST_CREDIT_ROUNDS, 2.0)
-        slowly = self.bulletin.mode == "turns" and not self._goes_by_price()
-        share = _EARNED_SHARE_ON_TURNS if slowly else _EARNED_SHARE
+        shares = {} if self._goes_by_price() else _EARNED_SHARE_UNPRICED
+        share = shares.get(self.bulletin.mode, _EARNED_SHARE)
         earned = share * tolerance * self.terms.rounds_per_epoch
         now.credit = min(now.credit + earned, most) - emergencies
 

@@ -171,12 +171,13 @@ def _play_allowance(
     states, swap_states = learned
     rack, seats = game.rack[0], len(states)
     signal, active, wants, sprinted = game.signal, game.active, game.wants, game.sprinted
-    on_turn = np.empty(seats, np.bool_)
+    on_turn, may_spend = np.empty(seats, np.bool_), np.empty(seats, np.bool_)
     for _ in range(rounds):
         if rack["recovering"]:
             play_round(game)
             continue
         _mark_turns(on_turn, seating, rack, safe_seats, _NEVER)
+        _mark_turns(may_spend, seating, rack, safe_seats, 0)
         for index in range(len(game.kinds)):
             stay, cost = kinds[0][index], kinds[1][index]
             for i in range(game.kinds[index]["first"], game.kinds[index]["stop"]):
@@ -187,6 +188,7 @@ def _play_allowance(
                     seen,
                     active[i],
                     turn_now,
+                    may_spend[i],
                     allowance,
                     balance,
                     stay,
@@ -194,7 +196,7 @@ def _play_allowance(
                 )
         play_round(game)
         for i in range(seats):
-            out_of_turn[i] += sprinted[i] & ~on_turn[i] & (balances[i] < 1)
+            out_of_turn[i] += sprinted[i] & ~on_turn[i] & (~may_spend[i] | (balances[i] < 1))
             balances[i] = next_balance(balances[i], allowance, sprinted[i])
             if rack["recovering"]:
                 note_emergency(swap_states[i])

@@ -4,9 +4,9 @@ A server sees its gain in every round, whether or not it sprints. So it can play
 thresholds in imagination, and keep the mean gain and the mean number of sprints of each. It follows
 the best threshold that its allowance can pay for, if that beats its turns.
 
-An allowance is sized for servers whose best moments are their own. Where they share them, a wish to
-sprint is often a wish in the round of an emergency. Each server sees that for itself, all at much
-the same time, and goes back to its turns.
+It also sets what swapping gains against what emergencies cost. They cost more where the lead is
+slim, or where servers share their best moments, so that emergencies fall on those. Each server sees
+that for itself, all at much the same time, and goes back to its turns.
 """
 
 import math
@@ -27,14 +27,20 @@ _MEMORY_ROUNDS = 2400.0
 _OUT_OF_REACH = 2 * _MEMORY_ROUNDS  # no gain is so many times a mean that takes it in
 _PLAN_ROUNDS = 8.0
 _SAVING_ROUNDS = 800.0  # over which a balance is brought back to the first one
-# Trust is counted in emergencies. Among independent servers about one wish in 200 meets one, so
-# trust stays at its most. Two in quick succession spend it at first, and four later.
-_TRUST_PER_WISH, _MOST_TRUST, _LEAST_TRUST = 0.04, 2.0, -1.3
+# Swapping adds to everyone's risk, so it is not done for next to nothing. A queue overrates its
+# lead by a fifth, as the sprints that it imagines do not empty it, and must work off each recovery.
+_LEAST_LEAD, _LEAST_LEAD_OF_A_QUEUE = 1.02, 1.35
+_FIRST_ROUNDS = 24.0  # before which a turn or two more or less would pass for a lead
+_SWING_OF_A_QUEUE = 3.0  # times its mean gain, which it reaches between sprints with no peak
+_LOST_ROUNDS = 10.0  # what an emergency costs, in rounds of gain
+# Slack is counted in emergencies at the mean gain. Beyond the first few, a server keeps only what
+# swapping has lately gained it.
+_LEAST_SLACK, _MOST_SLACK, _SLACK_ROUNDS = -2.5, 3.0, 400.0
 _REST_ROUNDS = 7200.0
 
 # A server's state is one row. Each rung takes three floats: the chance of being active, and the
 # running means of its gain and its sprints. Turns take the first and the last of those.
-_ROUNDS, _MEAN_GAIN, _TURNS_ACTIVE, _TURNS_SPRINTS, _WISHED, _TRUST, _RESTING = range(7)
+_ROUNDS, _MEAN_GAIN, _TURNS_ACTIVE, _TURNS_SPRINTS, _AT_STAKE, _SLACK, _RESTING = range(7)
 _PLAN_LEFT, _SWAPS, _HIGH, _LOW, _LOW_SHARE = range(7, 12)
 _ACTIVE, _GAIN, _SPRINTS, SWAP_STATE_SIZE = range(12, 12 + 4 * _RUNGS, _RUNGS)
 
@@ -86,39 +92,47 @@ def wants_sprint(
     state: State,
     gain: float,
     on_turn: bool,
+    may_spend: bool,
     allowance: float,
     balance: float,
     stay_cooling: float,
-    least_lead: float,
+    is_queue: bool,
     dither: float,
 ) -> bool:
     """Learn from one round, and say whether an active server should sprint.
 
-    It swaps if that gains `least_lead` times what turns do. `dither` is even between 0 and 1.
+    `dither` is even between 0 and 1.
     """
     relative = _learn(state, np.float32(min(max(gain, 0.0), 1e30)), on_turn, stay_cooling)
     if state[_PLAN_LEFT] <= 0:
         state[_PLAN_LEFT] = _PLAN_ROUNDS
-        lead = least_lead + 1 / math.sqrt(state[_ROUNDS])  # and the error of the means
-        state[_SWAPS] = _aim(state, allowance) > lead * state[_TURNS_SPRINTS] * state[_MEAN_GAIN]
+        least_lead = _LEAST_LEAD_OF_A_QUEUE if is_queue else _LEAST_LEAD
+        by_turns = max(state[_TURNS_SPRINTS] * state[_MEAN_GAIN], 1e-30)
+        spare_lead = min(max(_aim(state, allowance) / by_turns - least_lead, 0.0), 10.0)
+        spare_lead *= state[_ROUNDS] > _FIRST_ROUNDS
+        state[_SWAPS] = spare_lead > 1 / math.sqrt(state[_ROUNDS])  # the error of the means
+        earned = spare_lead / _LOST_ROUNDS
+        most = _MOST_SLACK + _SLACK_ROUNDS * earned
+        state[_SLACK] = min(state[_SLACK] + _PLAN_ROUNDS * earned, most)
         _aim(state, max(allowance + (balance - FIRST_BALANCE) / _SAVING_ROUNDS, 0.0))
     state[_PLAN_LEFT] -= 1
 
     threshold = state[_LOW] if dither < state[_LOW_SHARE] else state[_HIGH]
-    state[_WISHED] = relative > threshold
-    state[_TRUST] = min(state[_TRUST] + state[_WISHED] * _TRUST_PER_WISH, _MOST_TRUST)
+    state[_AT_STAKE] = relative / _SWING_OF_A_QUEUE if is_queue else relative
     state[_RESTING] = max(state[_RESTING] - 1, 0.0)
     if state[_RESTING] or not state[_SWAPS]:
         return on_turn & (gain > 0)
     # A turn costs less as the balance nears the most that can be owed, and then nothing.
     worth: bool = relative > threshold * min((balance + MOST_OWED) / (1 + MOST_OWED), 1.0)
-    return worth & (on_turn | (balance >= 1))
+    return worth & (on_turn | (may_spend & (balance >= 1)))
 
 
 @inlined
 def note_emergency(state: State) -> None:
     """Learn that the last round ended in an emergency."""
-    state[_TRUST] -= state[_WISHED]
-    state[_WISHED] = 0.0
-    if state[_TRUST] < _LEAST_TRUST:
-        state[_TRUST], state[_RESTING] = 0.0, _REST_ROUNDS
+    # One emergency at a rare peak may be chance. Another before it is made up for is not.
+    is_another = state[_SLACK] < 0 and state[_AT_STAKE] >= 1
+    state[_SLACK] -= state[_AT_STAKE]
+    state[_AT_STAKE] = 0.0
+    if is_another and state[_SLACK] < _LEAST_SLACK:
+        state[_SLACK], state[_RESTING] = 0.0, _REST_ROUNDS

@@ -50,6 +50,7 @@ class Decider:
             on_turn=seat.bulletin.on_turn(seat.number, round.number, round.calm),
             allowance=seat.bulletin.allowance,
             balance=balance,
+            may_spend=seat.bulletin.may_spend(seat.number, round.number, round.calm),
         )
         if sprint:
             self._cool_from = round.number + 1 + rounds

@@ -26,10 +26,13 @@ async def poll_outlets(
     failing: set[str] = set()
 
     def total_w(urls: Sequence[str]) -> float:
-        readings = [client(url).watts() for url in urls]
+        readings = [client(url).reading_w() for url in urls]
         if None in readings:
             raise MachineError(f"{urls[readings.index(None)]} gives no reading")
-        return sum(filter(None, readings))
+        # A supply on standby draws 0 W, but a server that runs does not.
+        if not (watts := sum(filter(None, readings))):
+            raise MachineError(f"{' + '.join(urls)} reads 0 W")
+        return watts
 
     async def poll(name: str, urls: Sequence[str]) -> None:
         asked_s = clock()
