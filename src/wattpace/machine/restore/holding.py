@@ -15,7 +15,7 @@ from wattpace.machine.knobs.duty import Duty
 from wattpace.machine.knobs.knob import Writes
 from wattpace.machine.knobs.pause import Pause
 from wattpace.machine.processes import ProcessSet
-from wattpace.machine.restore.journal import Journal, write_target
+from wattpace.machine.restore.journal import Journal, read_target, write_target
 from wattpace.machine.restore.undo import Restoration, job_processes, restore
 
 BEAT, DISMISSED = b".", b"!"
@@ -60,11 +60,26 @@ def _watch_governor(load: Callable[[], Journal | None], scratch: Sequence[int]) 
         elif has_beaten:
             with suppress(InputError, OSError):
                 if journal := load():
-                    _write_past_journal(journal.latest.safe_values)
-                    processes = job_processes(journal)
-                    _hold(
-                        journal, processes, scratch, lambda _: not _has_word(), _write_past_journal
-                    )
+                    _stand_in(journal, scratch)
+
+
+def _stand_in(journal: Journal, scratch: Sequence[int]) -> None:
+    held: Writes = {}
+
+    def write(values: Writes) -> None:
+        held.update(values)
+        _write_past_journal(values)
+
+    def goes_on(_: int) -> bool:
+        if _has_word():
+            return False
+        # A governor that ran for only a moment may have steered, and stalled again before its beat.
+        steered = journal.steered & held.keys()
+        _write_past_journal({t: held[t] for t in steered if read_target(t) != held[t]})
+        return True
+
+    write(journal.latest.safe_values)
+    _hold(journal, job_processes(journal), scratch, goes_on, write)
 
 
 def _write_past_journal(values: Writes) -> None:
