@@ -3,7 +3,7 @@
 turns: three nodes govern real cgroups, whose watts are modelled from their burners' CPU time. One
   is busy, then another, then all. Beside leases run fixed quotas that split the cap evenly, and one
   setting for all: that of the release whose interpreter --release names, or else --policy scope.
-faults: the same nodes, while the head and the nodes are killed, frozen and cut off at random.
+faults: the same nodes, while the head and the nodes are killed and cut off at random.
 many: one head, and simulated nodes that run the real protocol behind real sockets in this process.
 """
 
@@ -141,6 +141,7 @@ def faults(options: argparse.Namespace, folder: str) -> None:
             service.stop(signal.SIGKILL)
             return start_head if victim == "head" else victim.start
 
+        kinds = ["kill", "cut", *["freeze"] * options.freeze]
         began_s, struck, mends, log = time.monotonic(), 0, {}, []
         while struck < options.faults or mends:
             time.sleep(rng.uniform(0.5, 1.5) * options.every)
@@ -152,7 +153,7 @@ def faults(options: argparse.Namespace, folder: str) -> None:
                     mend()
                     del mends[victim]
                     log.append((time.monotonic(), "mended", getattr(victim, "name", victim)))
-            victim, kind = rng.choice(["head", *wires]), rng.choice(["kill", "cut", "freeze"])
+            victim, kind = rng.choice(["head", *wires]), rng.choice(kinds)
             if struck < options.faults and victim not in mends:
                 lasts_s = rng.choice([0.3, 1, 1, 3, 3, 7, 13])
                 mends[victim], struck = (
@@ -257,6 +258,7 @@ def main() -> None:
     parser.add_argument("--way", choices=ways, action="append", help="default: all")
     parser.add_argument("--release", help="the Python of an installed wattpace 0.1.0")
     parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--freeze", action="store_true", help="also stop processes for a while")
     parser.add_argument("--every", type=float, default=1.0, help="mean seconds between tries")
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)

@@ -77,7 +77,7 @@ def arrivals(data: Path, seconds: float, random: np.random.Generator, *, p99: bo
             cap_w = (low_w + high_w) / 2
             is_enough = p99_s(cap_w, way) <= 1.1 * uncapped_s
             low_w, high_w = (low_w, cap_w) if is_enough else (cap_w, high_w)
-        print(f"  {way:12} {'over ' * (high_w == 1.1 * peak_w.sum())}{high_w:,.0f} W")
+        print(f"  {way:12} {'over ' if high_w == 1.1 * peak_w.sum() else ''}{high_w:,.0f} W")
 
 
 def racks(data: Path, hold_s: float, random: np.random.Generator) -> None:
