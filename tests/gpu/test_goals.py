@@ -107,6 +107,13 @@ def test_a_fed_cap_falls_back_and_bounds_what_the_guard_holds():
     assert cap.now_w() == 80
 
 
+def test_a_goal_with_no_cap_can_be_given_one():
+    cap = Cap.constant(math.inf)
+    assert cap.change({}).standing_w == math.inf
+    cap.change({"sprint_w": 500, "sprint_until_s": time.monotonic() + 60})
+    assert cap.now_w() == cap.lasting_w() == 500
+
+
 def test_a_feed_falls_silent_and_a_count_survives_a_reset(tmp_path, monkeypatch):
     monkeypatch.setattr(feed, "_LEAST_PATIENCE_S", 0.1)
     monkeypatch.setattr(counted, "_PERIOD_S", 0.005)

@@ -74,6 +74,15 @@ def test_a_daemon_holds_a_whole_machine_with_limits_alone(tmp_path):
     assert live.said.startswith("wattpace: the cap covers") and live.box.limits_w() == [400, 400]
 
 
+def test_a_node_starts_where_gpu_limits_are_the_only_knob(tmp_path):
+    with Live(tmp_path, [Gpu()]) as live:
+        live.start(
+            "node", "--machine", "--worst-case=600W", "--listen=127.0.0.1:0", "--token-file=t"
+        )
+        live.until(lambda: "listening" in live.said or live.process.poll() is not None)
+    assert "listening" in live.said and "the cap covers" in live.said
+
+
 def test_amd_cards_are_limited_unless_someone_else_uses_them(tmp_path):
     caps = {"power1_cap": 300 * 10**6, "power1_cap_min": 0}
     files = [put_amd_card(tmp_path, number, 50, **caps) / "power1_cap" for number in range(2)]

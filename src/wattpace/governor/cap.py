@@ -81,7 +81,8 @@ class Cap:
             if not math.isfinite(caps.sprint_until_s):
                 raise InputError("a cap for a time needs an end: give one, or a standing cap")
             for watts in caps.standing_w, caps.at(time.monotonic()):
-                if not 0 < watts < math.inf:
+                is_stated = watts == self._period[1]  # infinite, for a goal with no cap
+                if not (0 < watts < math.inf or is_stated):
                     raise InputError(f"the cap is {watts:g} W: give a finite power above zero")
             self._caps = caps
             return caps

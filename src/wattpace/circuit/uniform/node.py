@@ -122,7 +122,7 @@ class UniformNode:
 
     def rehearse(self) -> None:
         """Bring out any mistake in the options now, and end a killed predecessor's hold."""
-        with attach(self._target, self._notify, hold_s=self._restore_after_s):
+        with attach(self._target, self._notify, hold_s=self._restore_after_s, throttled=True):
             pass
 
     def join(self, join: Join) -> Offer:

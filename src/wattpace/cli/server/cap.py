@@ -1,5 +1,6 @@
 """`wattpace cap`."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -51,8 +52,12 @@ def cap(
     if json:
         print(to_json({"cap_w": caps.at(now_s), "standing_w": caps.standing_w, "for_s": left_s}))
     else:
-        then = f" for {left_s:.0f} s, and then {caps.standing_w:g} W" if left_s else ""
-        print(f"The cap is {caps.at(now_s):g} W{then}.")
+        then = f" for {left_s:.0f} s, and then {_in_words(caps.standing_w)}" if left_s else ""
+        print(f"The cap is {_in_words(caps.at(now_s))}{then}.")
+
+
+def _in_words(cap_w: float) -> str:
+    return f"{cap_w:g} W" if math.isfinite(cap_w) else "lifted"
 
 
 @contextmanager
