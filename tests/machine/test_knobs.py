@@ -170,6 +170,36 @@ def test_another_programs_lower_limit_is_not_taken_for_a_thermal_one(server, tak
     assert sysfs.read_int(server.frequency_file(3)) == 1_100_000
 
 
+@pytest.mark.parametrize(
+    ("driver", "boost", "found_khz", "steps_ghz"),
+    [
+        ("acpi-cpufreq", 1, 2_250_000, [1.5, 2.0, 3.4]),
+        ("acpi-cpufreq", 1, 3_400_000, [1.5, 2.0, 3.4]),
+        ("acpi-cpufreq", 1, 2_000_000, [1.5, 2.0]),
+        ("acpi-cpufreq", 0, 2_250_000, [1.5, 2.0, 2.25]),
+        ("qcom-cpufreq-hw", 1, 2_250_000, [1.5, 2.0, 2.25]),
+    ],
+)
+def test_a_step_that_boosts_is_named_by_the_clock_that_it_reaches(
+    tmp_path, driver, boost, found_khz, steps_ghz
+):
+    policy = tmp_path / sysfs.CPU_FOLDER / "cpufreq/policy0"
+    put(policy.parent, boost=boost)
+    put(
+        policy,
+        affected_cpus=0,
+        scaling_driver=driver,
+        scaling_available_frequencies="2250000 2000000 1500000",
+        cpuinfo_max_freq=3_400_000,
+        scaling_min_freq=1_500_000,
+        scaling_max_freq=found_khz,
+    )
+    knob = frequency.cpu_knob(tmp_path, [0])
+    assert knob.values == steps_ghz
+    written_khz = [int(knob.writes(ghz)[str(policy / "scaling_max_freq")]) for ghz in steps_ghz]
+    assert written_khz == [1_500_000, 2_000_000, found_khz][: len(steps_ghz)]
+
+
 def test_a_write_that_did_not_take_is_noticed(server, take):
     notes = []
     with take(range(8), notes) as controls:

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,11 +24,14 @@ class Domain:
 
     limit_file: str
     choices_khz: tuple[int, ...]
-    """Rising, from the lower limit found to the upper limit found."""
+    """The clocks that it can be held to, rising. The last may be reached only by boost."""
+    found_khz: int
+    """The upper limit found, which gives the last choice."""
 
     def at_most(self, khz: int) -> int:
-        """The highest choice up to `khz`, or else the lowest."""
-        return next((c for c in reversed(self.choices_khz) if c <= khz), self.choices_khz[0])
+        """The limit that gives the highest choice up to `khz`, or else the lowest."""
+        choice = next((c for c in reversed(self.choices_khz) if c <= khz), self.choices_khz[0])
+        return min(choice, self.found_khz)
 
 
 def cpufreq_policies(root: Path) -> dict[Path, frozenset[int]]:
@@ -51,7 +54,7 @@ def uncore_folders(root: Path) -> list[Path]:
 def cpu_knob(root: Path, cpus: Collection[int]) -> Knob | None:
     """`cpu_ghz` over the policies that reach only these CPUs."""
     domains = [
-        _domain(policy / "scaling_min_freq", policy / "scaling_max_freq", _table(policy))
+        _cpu_domain(policy)
         for policy, reached in cpufreq_policies(root).items()
         if all(cpu in cpus for cpu in reached)
     ]
@@ -100,10 +103,24 @@ def _package_of(folder: Path) -> int | None:
     return int(named[1]) if named else sysfs.read_int(folder / "package_id")
 
 
-def _table(policy: Path) -> list[int]:
-    return [
-        int(khz) for khz in (sysfs.read(policy / "scaling_available_frequencies") or "").split()
-    ]
+def _cpu_domain(policy: Path) -> Domain | None:
+    listed = sysfs.read(policy / "scaling_available_frequencies") or ""
+    table = [int(khz) for khz in listed.split()]
+    domain = _domain(policy / "scaling_min_freq", policy / "scaling_max_freq", table)
+    if not (domain and table and domain.found_khz >= max(table) and _top_entry_boosts(policy)):
+        return domain
+    # Named by its table entry, the step would look small, and a tuner would take it blindly.
+    low, *higher = domain.choices_khz
+    boosted = max(sysfs.read_int(policy / "cpuinfo_max_freq") or 0, domain.found_khz)
+    return replace(domain, choices_khz=(low, *(k for k in higher if k < max(table)), boosted))
+
+
+def _top_entry_boosts(policy: Path) -> bool:
+    """Other drivers with a table give each boost clock an entry of its own."""
+    switches = {
+        sysfs.read(file) for file in (policy / "boost", policy / "cpb", policy.parent / "boost")
+    }
+    return sysfs.read(policy / "scaling_driver") == "acpi-cpufreq" and switches - {None} == {"1"}
 
 
 def _domain(lower_file: Path, upper_file: Path, table: Sequence[int] = ()) -> Domain | None:
@@ -111,7 +128,7 @@ def _domain(lower_file: Path, upper_file: Path, table: Sequence[int] = ()) -> Do
     if low is None or high is None or low >= high:
         return None
     between = [khz for khz in table or range(0, high, _STEP_KHZ) if low < khz < high]
-    return Domain(str(upper_file), (low, *sorted(between), high))
+    return Domain(str(upper_file), (low, *sorted(between), high), high)
 
 
 def _knob(name: str, candidates: Sequence[Domain | None], steps: int) -> Knob | None:
