@@ -40,6 +40,8 @@ def test_settles_on_a_steady_job_and_still_notices_a_new_phase():
     tuner = Tuner(SERVER, cap=80)
     steady = drive(tuner, server, 600)
     assert steady.moves(last=250) <= 20
+    assert steady.objectives[-250:].mean() > 0.9 * best(SERVER, server, 80)
+    assert steady.safeties[-250:].max() < 80
     assert steady.objectives[-1] > 0.85 * best(SERVER, server, 80)
 
     def serial(cpu_ghz, sockets, cores):
@@ -193,11 +195,14 @@ def test_the_filter_agrees_with_a_plain_mixture_of_kalman_updates():
 
 
 def test_is_back_within_a_few_readings_of_each_spike():
-    tuner = Tuner(SERVER, cap=90)
-    for _ in range(4):
+    tuner, shares = Tuner(SERVER, cap=90), []
+    for _ in range(8):
         before = drive(tuner, server, 300).objectives[-20:].mean()
         drive(tuner, scaled(watts=1.7), 1)
-        assert drive(tuner, server, 15).objectives[5:].mean() > 0.9 * before
+        shares.append(drive(tuner, server, 15).objectives[5:].mean() / before)
+    # The next setting down does 0.86 of the work.
+    assert min(shares) > 0.85
+    assert np.mean(shares) > 0.95
     assert before > 0.9 * best(SERVER, server, 90)
     assert tuner.status is Status.OK
 

@@ -10,15 +10,15 @@ class Constants:
     """docs/pace.md gives the scores that these enter, and what each mechanism is worth."""
 
     # Both scores.
-    stickiness: float = 0.015  # the gain that a change of setting must promise
     shortlist: int = 128  # the settings whose variances are worked out
 
     # The score with no throttle.
+    stickiness: float = 0.04  # the gain that a change of setting must promise
     price: float = 3.4  # the readings' work that one violation is worth
     tail: float = 1.8  # the logistic curve nearest to a normal, with heavier tails
-    margin: float = 0.35  # over the peak, in jitters
+    margin: float = 0.22  # over the peak, in jitters
     first_margin: float = 1.9  # the same, added at first and falling as 1 / √readings
-    patience: float = 3.0  # the horizon's growth with each reading since a new setting was tried
+    patience: float = 0.065  # over the jitter: the horizon's growth with each reading of waiting
     longest_horizon: float = 40.0  # readings
     keenest_readings: int = 250  # of waiting, after which optimism grows no more
     optimism: float = 0.19  # deviations of the gain, times √(horizon + the wait)
@@ -34,7 +34,7 @@ class Constants:
     # The peak.
     window: int = 90  # readings
     spike_share: float = 0.03  # of the window, left out at the top
-    discount: float = 0.85  # deviations taken off a reading at another setting
+    discount: float = 0.3  # deviations taken off a reading at another setting
     light_gap: float = 0.25  # below the peak, where a light phase begins
     light_growth: int = 4  # of the wait for a heavy phase, whenever it was too short
     longest_wait: int = 5760  # readings
@@ -43,12 +43,12 @@ class Constants:
     hazard: float = 1.1  # the weight of a phase that the job has not reached yet
     hazard_decay: float = 0.9  # for each reading
     waking: float = 1.7  # how far a rise of the peak brings the hazard back
-    busy_odds: float = 0.27  # that a job is at full load from its first reading
+    busy_odds: float = 0.35  # that a job is at full load from its first reading
     distrust: float = 0.4  # the share of a light job's lessons that each reading undoes
-    memory_odds: float = 10.0  # for a remembered peak, against the imagined servers
     peak_doubt: float = 0.1  # how far a peak varies from run to run
 
     # The score behind a throttle.
+    throttled_stickiness: float = 0.015
     throttled_optimism: float = 0.6  # deviations of the gain
     restless_readings: int = 12  # throttled at one setting, for each deviation more
     most_restless: int = 2  # deviations

@@ -23,6 +23,8 @@ class Peak:
         self._wait, self._gave_up_waiting = constants.window, False
         self.height = -np.inf
         """Of the peak over the filter's present level."""
+        self.row = self._rows[0, 0]
+        """The features of the setting at which the peak was seen."""
 
     def is_light(self, row: Floats, value: float, has_moved: bool) -> bool:
         """Whether a reading is from a light phase, after which the peak is expected back."""
@@ -49,7 +51,8 @@ class Peak:
         # What the doubt about the slopes could explain is no sign of a heavier phase.
         doubts = np.sqrt(safety.variances(rows - safety.metered_rows[safety.lag]))
         heights = self._values[: self._count] - rows @ safety.mean - constants.discount * doubts
-        self.height = np.sort(heights)[-1 - int(constants.spike_share * len(heights))]
+        at = heights.argsort()[-1 - int(constants.spike_share * len(heights))]
+        self.height, self.row = heights[at], rows[at]
 
 
 class StartUp:
@@ -75,7 +78,7 @@ class StartUp:
         at_peak.covariance[-1, -1] += self._constants.peak_doubt**2
         self._draws[:half] = at_peak.draw(half, rng)
         is_safe = self._draws[:half] @ self._start < self._log_cap
-        self._weights[:half] = self._constants.memory_odds * is_safe / len(self._draws)
+        self._weights[:half] = is_safe / len(self._draws)
 
     def add(self, row: Floats, value: float, rise: float) -> None:
         """Take a reading, and its rise over the peak so far, which shows a job still waking."""

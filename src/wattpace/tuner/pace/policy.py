@@ -83,7 +83,8 @@ class Pace(Learner):
         kept = self._shortlist(indices, gains - 2 * shortfalls, problem.start, problem.space.floor)
         indices, rows, gains, rooms = indices[kept], rows[kept], gains[kept], rooms[kept]
 
-        variances = self._safety.variances(rows - self._safety.metered_rows[self._safety.lag])
+        # Measured from the current setting, the doubt would be shed by many small steps.
+        variances = self._safety.variances(rows - self._seen.row)
         deviations = np.sqrt(variances + margin**2)
         risks = self._risks(rooms / deviations)
         self.expects_safety = bool(risks.min() < math.log(2))
@@ -100,7 +101,9 @@ class Pace(Learner):
         waited = min(self._visits.readings_since_a_try, self._trusted_readings - 1)
         # A retreat, as from a lowered cap, is no time for a try.
         waited *= bool(rooms[indices == self._current][0] > 0)
-        horizon = min(1 + constants.patience * waited, constants.longest_horizon)
+        # The more a job's readings vary, the less one try settles.
+        patience = constants.patience / self._safety.jitter
+        horizon = min(1 + patience * waited, constants.longest_horizon)
         keenness = horizon + min(waited, constants.keenest_readings)
         gains += constants.optimism * np.sqrt(keenness * self._objective.variances(rows - row))
         hoped_rooms = rooms + constants.daring * math.log(horizon) * np.sqrt(variances)
@@ -118,7 +121,7 @@ class Pace(Learner):
         if self._start_up is None:
             return None
         indices, rows = self._pool()
-        deviations = np.sqrt(self._safety.variances(rows - self._peak()[0]) + self._margin() ** 2)
+        deviations = np.sqrt(self._safety.variances(rows - self._seen.row) + self._margin() ** 2)
         return indices[self._risks(self._rooms(rows) / deviations) < _SAFE_RISK]
 
     def _note_cliffs(self, safety: float) -> bool:

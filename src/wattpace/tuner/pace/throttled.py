@@ -63,7 +63,7 @@ class ThrottledPace(Learner):
         indices, rows = self._pool()
         scores = rows @ self._objective.mean + np.log(self._duties(rows @ weights))
         scores[indices.searchsorted(top)] += constants.top_bonus
-        scores[indices.searchsorted(self._current)] += constants.stickiness
+        scores[indices.searchsorted(self._current)] += constants.throttled_stickiness
         if not binds:
             return int(indices[scores.argmax()])
         kept = self._shortlist(indices, scores.copy())
