@@ -11,7 +11,7 @@ from wattpace.governor.cap import Cap
 from wattpace.governor.governor import Governor, Tuning
 from wattpace.machine import sysfs
 from wattpace.machine.grant import Grant
-from wattpace.machine.knobs.controls import take_controls
+from wattpace.machine.knobs.take import take_controls
 from wattpace.machine.progress.meter import ProgressMeter
 from wattpace.machine.sensors.base import Sample, Sensor
 from wattpace.tuner import Policy, Status

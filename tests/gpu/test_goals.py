@@ -19,7 +19,7 @@ from wattpace.errors import InputError
 from wattpace.governor.cap import Cap
 from wattpace.governor.goal import UnderLatency, WithinSlowdown
 from wattpace.machine import feed, sysfs
-from wattpace.machine.knobs.controls import take_controls
+from wattpace.machine.knobs.take import take_controls
 from wattpace.machine.progress import counted
 from wattpace.machine.progress.meter import check_choice
 from wattpace.operate.hardware import Hardware

@@ -14,7 +14,7 @@ from tests.machine.emulator import Server, put
 from wattpace.errors import InputError, MachineError
 from wattpace.machine import gpu
 from wattpace.machine.grant import Grant
-from wattpace.machine.knobs.controls import take_controls
+from wattpace.machine.knobs.take import take_controls
 from wattpace.machine.sensors import counters
 from wattpace.machine.sensors.choice import SensorOptions, first_reading, open_sensor
 from wattpace.machine.topology import Topology

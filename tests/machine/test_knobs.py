@@ -18,8 +18,8 @@ from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs import frequency
 from wattpace.machine.knobs.backstop import Backstop
-from wattpace.machine.knobs.controls import take_controls
 from wattpace.machine.knobs.placement import chosen_cpus, placement_knobs
+from wattpace.machine.knobs.take import take_controls
 from wattpace.machine.processes import Process
 from wattpace.machine.restore.journal import boot_id
 from wattpace.machine.sensors.base import Sample

@@ -11,8 +11,9 @@ from wattpace.machine.cards import cards_of
 from wattpace.machine.cgroup import Cgroup
 from wattpace.machine.grant import Grant
 from wattpace.machine.knobs.bounds import PACKAGE_WATTS, UNBOUNDED, Bounds
-from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE, Controls, take_controls
+from wattpace.machine.knobs.controls import CPU_KNOBS, PAUSE, Controls
 from wattpace.machine.knobs.devices import GPU_WATTS, strangers, users_of
+from wattpace.machine.knobs.take import take_controls
 from wattpace.machine.progress.activity import Activity
 from wattpace.machine.progress.meter import check_choice
 from wattpace.machine.restore.journal import Hold, Notify

@@ -1,1 +1,1 @@
-"""What can be turned. `controls` joins the knobs for one set of processes."""
+"""What can be turned. `take` claims the knobs, and `controls` joins them for a set of processes."""
