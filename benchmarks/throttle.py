@@ -31,6 +31,7 @@ from wattpace.governor.cap_control import change_caps
 from wattpace.machine import cgroup, sysfs
 
 WAYS = ("wattpace", "integral", "fixed")
+FAULTS = ("quota-blind", "quota-killed", "pause-blind", "pause-killed")
 NOBODY = 65534
 PEER_NUMBERS = count()
 MISSES = []
@@ -224,10 +225,11 @@ def failures(arguments):
             return worst, rig.budget_used((total_s - 1.5, total_s)), len(left)
 
     seeds = range(arguments.seeds[0], arguments.seeds[0] + arguments.moments)
+    seeds = [seed for seed in seeds if FAULTS[seed % 4] in arguments.faults]
     rows = dict(zip(seeds, side_by_side(trial, seeds, 4), strict=True))
     columns = (max, "worst 1 s after 2 s", 1.05), (min, "budget used"), (max, "things left", 0)
-    for kind, name in enumerate(["quota, blind", "quota, killed", "pause, blind", "pause, killed"]):
-        own = [row for seed, row in rows.items() if seed % 4 == kind]
+    for name in arguments.faults:
+        own = [row for seed, row in rows.items() if FAULTS[seed % 4] == name]
         show(f"{name}: {len(own)} finished", own, *columns)
     print(f"median budget used afterwards: {np.median([row[1] for row in rows.values()]):.2f}")
 
@@ -367,6 +369,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--ways", nargs="+", default=WAYS, choices=WAYS)
     parser.add_argument("--moments", type=int, default=200, help="how many kills and blind spells")
+    parser.add_argument("--faults", nargs="+", default=FAULTS, choices=FAULTS)
     parser.add_argument("--pyspark", help="a Python that has pyspark")
     arguments = parser.parse_args()
     for name in arguments.parts or parts:

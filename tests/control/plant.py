@@ -22,6 +22,7 @@ class Plant:
     has_counter: bool = True
     count_every: int = 1
     curvature: float = 1.0
+    slip: float = 1.0
     is_stuck: bool = False
     window_s: float = 1.0
     watts: list = field(default_factory=list)
@@ -46,7 +47,9 @@ class Plant:
     def run(self, seconds, *, blind=False):
         for _ in range(round(seconds / TICK_S)):
             now_s = len(self.watts) * TICK_S
-            allowance = max(self.throttle.allowance(self.cap_w), 0.025) * self.rng.gauss(1, 0.02)
+            allowance = max(self.throttle.allowance(self.cap_w), 0.025) * self.rng.gauss(
+                self.slip, 0.02
+            )
             load = min(allowance, demand := self.demand(now_s))
             ends_s = now_s + np.arange(0.01, TICK_S, 0.02)
             other_w = self.burst_w * np.mean((ends_s + self.phase_s) % self.period_s < 1.7)

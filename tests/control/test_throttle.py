@@ -1,6 +1,6 @@
 """The law's promises, on modelled servers whose watts, caps and timings vary by seed."""
 
-from statistics import median
+from statistics import fmean, median
 
 import pytest
 from hypothesis import given
@@ -96,6 +96,13 @@ def test_a_counter_that_stops_in_mid_tick_does_not_make_the_job_look_cheap(seed,
     load = min(plant.throttle.allowance(plant.cap_w), plant.width)
     plant.throttle.observe(Glance(TICK_S, load, 0.3 * (plant.idle_w + plant.job_w(load))))
     assert plant.idle_w + plant.job_w(plant.throttle.safe_load(plant.cap_w)) <= plant.cap_w
+
+
+@seeds
+def test_an_actuator_that_lets_too_much_through_is_made_up_for_while_blind(seed):
+    plant = Plant(seed, slip=1.6).run(0.3).run(2, blind=True)
+    safe_w = plant.job_w(plant.throttle.safe_load(plant.cap_w))
+    assert fmean(plant.run(5, blind=True).watts[-50:]) - plant.idle_w < 1.05 * safe_w
 
 
 def test_one_wild_reading_is_soon_forgotten():

@@ -21,6 +21,7 @@ _BINDING = 0.8  # of the allowance
 _SECONDS_REMEMBERED = 300
 _UNSEEN_COST = 2.0  # how much dearer than expected a load above any seen may be
 _DIP = 0.75  # of the load that the cap allows
+_LONGEST_DEBT_S = 1.0  # at the safe level
 _DOUBT_AFTER_A_CHANGE = 0.5
 
 
@@ -76,6 +77,7 @@ class Throttle:
         )
         self._model_before, self._most_cost_w = self._model, most_cost_w
         self._window, self._ticks = Window(window_s, tick_s), window_s / tick_s
+        self._tick_s, self._safe, self._owed_s = tick_s, 0.0, 0.0
         self._dipped_s = 0.0
         self._is_blind, self._patience_s = False, 1.5 * tick_s
         self._idle_w, self._cap_w, self._planned_w = watts, math.inf, math.inf
@@ -119,6 +121,8 @@ class Throttle:
         """Take the tick that has just ended."""
         duration_s, load = glance.duration_s, glance.load
         was_binding = load >= _BINDING * self._allowance
+        owed_s = self._owed_s + (load - self._safe) * duration_s if self._is_blind else 0.0
+        self._owed_s = min(max(owed_s, 0.0), self._safe * _LONGEST_DEBT_S)
         unexpected_j = self._learn(glance)
         # A steady load and a stuck meter look alike, so the load dips until the meter answers.
         if not (self.meter and self.meter.is_overdue):
@@ -157,7 +161,9 @@ class Throttle:
         if self._dipped_s:
             self._allowance = min(self._allowance, _DIP * self._model.load_within(cap_w, 0.0))
         if self._is_blind:
-            self._allowance = min(self._allowance, self.safe_load(cap_w))
+            # With no reading to show it, what the actuator lets slip is owed to the safe level.
+            self._safe = self.safe_load(cap_w)
+            self._allowance = min(self._allowance, max(self._safe - self._owed_s / self._tick_s, 0))
         return self._allowance
 
     def safe_load(self, cap_w: float) -> float:
