@@ -270,6 +270,8 @@ def jobs(arguments):
             "PySpark": [arguments.pyspark, "-c", SPARK],
         }
         for name, command in commands.items():
+            if arguments.job not in name:
+                continue
             if not command[0] or not shutil.which(command[0]):
                 print(f"{name}: skipped, as it is not installed")
                 continue
@@ -370,6 +372,7 @@ def main():
     parser.add_argument("--ways", nargs="+", default=WAYS, choices=WAYS)
     parser.add_argument("--moments", type=int, default=200, help="how many kills and blind spells")
     parser.add_argument("--faults", nargs="+", default=FAULTS, choices=FAULTS)
+    parser.add_argument("--job", default="", help="only the job with this in its name")
     parser.add_argument("--pyspark", help="a Python that has pyspark")
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
