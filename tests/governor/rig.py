@@ -7,24 +7,22 @@ limit, or through a file that a slow meter refreshes.
 
 import os
 import random
-import signal
 import subprocess
 import sys
-import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from tests.governor.powered import Powered
 from tests.machine.emulator import HOST_CPUS, RANGE_UJ, put, put_zone
 from wattpace.errors import MachineError
 from wattpace.machine import sysfs
 from wattpace.machine.processes import Process, children, own_time_s
 from wattpace.machine.progress.perf import Event, PerfCounter
 
-TASK_CLOCK = Event(1, 1)
+TASK_CLOCK = Event(1, 1)  # a software event, which virtual machines have too
 STEP_S = 0.01
 BURNER = """
 import os, sys, time
@@ -76,12 +74,12 @@ class Model:
         return self.burst_w * ((second + self.phase_s) % self.burst_every_s < self.burst_s)
 
 
-class Rig:
+class Rig(Powered):
     """Use it as a context. Times are in seconds from the job's first instruction."""
 
     def __init__(self, folder, model, user=None):
         self.folder, self.model, self.user = Path(folder), model, user
-        self.root, self.is_counting, self.process = self.folder / "root", True, None
+        self.root, self.is_counting = self.folder / "root", True
         put(self.root / sysfs.CPU_FOLDER, online=sysfs.format_cpus(HOST_CPUS))
         self.meter_file, self._counter_file = self.folder / "watts", None
         self.meter_file.write_text(f"{model.idle_w:.0f}\n")
@@ -90,21 +88,12 @@ class Rig:
         os.mkfifo(self.folder / "gate")
         for path in (self.folder, self.folder / "gate") if user else ():
             os.chown(path, user, user)
-        self._clock, self.began_s, self._stop = None, None, threading.Event()
+        self._clock = self.began_s = None
         self._samples = [(time.monotonic(), 0.0, 0.0)]  # the time, CPU-seconds and joules so far
-        self._thread = threading.Thread(target=self._count)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
+        super().__init__(self._count)
 
     def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
-        if self.process:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.communicate()
+        super().__exit__()
         if self._clock:
             self._clock.close()
 

@@ -2,14 +2,12 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
-import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from tests.governor.powered import Powered
 from tests.gpu.driver.pynvml import Files
 from tests.gpu.emulator import STEP_S, Box
 from wattpace.machine import sysfs
@@ -19,7 +17,7 @@ DRIVER = Path(__file__).parent / "driver"
 _LOOK_S = 0.004
 
 
-class Live:
+class Live(Powered):
     """Use it as a context. The GPUs work while the job's process exists and is not stopped."""
 
     def __init__(self, folder, gpus, **box_options):
@@ -32,20 +30,8 @@ class Live:
         path = filter(None, [str(DRIVER), os.environ.get("PYTHONPATH")])
         self.environment["PYTHONPATH"] = os.pathsep.join(path)
         self.environment["EMULATED_GPUS"] = str(self.folder / "board")
-        self.began_s = self.job_pid = self.process = None
-        self._stop, self._thread = threading.Event(), threading.Thread(target=self._power)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
-        if self.process:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
+        self.began_s = self.job_pid = None
+        super().__init__(self._power)
 
     def start(self, command, *words):
         places = [f"--root={self.folder}/root", f"--state-dir={self.folder}/state"]

@@ -5,14 +5,14 @@ from contextlib import closing
 
 import pytest
 
+from tests.governor.rig import TASK_CLOCK
 from tests.machine.emulator import put
 from wattpace.errors import MachineError
 from wattpace.machine.processes import ProcessTree
 from wattpace.machine.progress.meter import ProgressMeter
-from wattpace.machine.progress.perf import Event, PerfCounter, instruction_events
+from wattpace.machine.progress.perf import PerfCounter, instruction_events
 from wattpace.machine.progress.reported import Reports
 
-TASK_CLOCK = Event(1, 1)  # a software event, which virtual machines have too
 BURN = (
     "import sys, time\nwhile time.process_time() < 0.2: pass\nprint(flush=True); sys.stdin.read()"
 )

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.governor.rig import TASK_CLOCK
 from tests.governor.runs import eventually
-from tests.machine.test_progress import TASK_CLOCK
 from tests.operate.services import MODEL, BusyServer
 from wattpace.errors import MachineError
 from wattpace.machine.progress.perf import Everything, PerfCounter

@@ -43,6 +43,11 @@ class Glance(NamedTuple):
     is_blind: bool = False
     """The sensor that the cap is about has failed."""
 
+    @property
+    def watts(self) -> float | None:
+        """The reading of the sensor that the cap is about."""
+        return self.metered_w or self.counted_w
+
 
 class Throttle:
     """Learns what a load costs and what others draw, and allows what then fits under the cap.
@@ -64,7 +69,7 @@ class Throttle:
         lag_s: float = 0.0,
     ) -> None:
         cost = Prior(0.4 * most_cost_w, 0.3 * most_cost_w)
-        load, watts = first.load, first.metered_w or first.counted_w
+        load, watts = first.load, first.watts
         assert watts is not None, "the first glance needs a reading"
         self.meter: SlowMeter | None = None
         if first.metered_w is not None:

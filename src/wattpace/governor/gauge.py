@@ -13,7 +13,7 @@ from wattpace.machine.sensors.base import Sensor
 from wattpace.machine.sensors.choice import first_reading
 from wattpace.machine.sensors.counters import RaplSensor
 
-_SHORTEST_TICK_S = 0.02  # a counter may not have moved in less
+SHORTEST_TICK_S = 0.02  # a counter may not have moved in less
 _LATE_FACTOR = 3.5  # of the time that a counter last took to move
 
 
@@ -67,7 +67,7 @@ class Gauge:
         load = 0.0
         if used_before_s is not None and self._used_s is not None:
             load = max(self._used_s - used_before_s, 0.0) / duration_s
-        if self._counter and duration_s > _SHORTEST_TICK_S:
+        if self._counter and duration_s > SHORTEST_TICK_S:
             watts, since_s = self._counter.sample()
             is_blind = watts is None
             if since_s != self._since_s or is_blind:

@@ -14,7 +14,7 @@ from wattpace.governor.cap import Cap
 from wattpace.governor.gauge import first_glance
 from wattpace.governor.goal import Goal, Pursuit
 from wattpace.governor.gpu_server import GpuServer, start_split
-from wattpace.governor.live import Knobs, LiveServer, Progress, tick_s
+from wattpace.governor.live import STUCK, Knobs, LiveServer, Progress, tick_s
 from wattpace.governor.loop import Step, govern
 from wattpace.governor.throttled import ThrottledServer
 from wattpace.machine.knobs.actuator import WaitUntil
@@ -108,7 +108,7 @@ class Governor:
         self._machine = controls if isinstance(controls, Controls) and controls.actuator else None
         first = self._first_glance(stand_in, running)
         self._stand_in = stand_in if first.counted_w else None
-        self.idle_w = first.metered_w or first.counted_w or 0.0
+        self.idle_w = first.watts or 0.0
         self.throttle = self._new_throttle(first)
         if controls.backstop:
             controls.backstop.window_s = self.window_s or 1.0
@@ -174,7 +174,7 @@ class Governor:
         server = new_server(progress, interval_s=interval_s, wait_until=wait_until, wide_s=wide_s)
         for step in govern(server, self.tuner, self._cap_w, self.throttle, self.safe_setting):
             if isinstance(self.throttle, Throttle) and self.throttle.is_meter_stuck:
-                self.sensor.problem = "it repeats one figure whatever the load"
+                self.sensor.problem = STUCK
                 reading = replace(step.reading, watts=None)
                 step = replace(step, reading=reading, watts=None, status=Status.NO_READING)
             if step.cap_w == _NO_CAP_W:
@@ -200,7 +200,7 @@ class Governor:
             return running
         self._meter_packages(None)
         first = first_glance(sensor, stand_in, None, math.inf if running else cap_w)
-        idle_w = first.metered_w or first.counted_w or 0.0
+        idle_w = first.watts or 0.0
         if idle_w >= cap_w and not running:
             estimated = " (estimated)" if sensor.estimated else ""
             raise MachineError(
@@ -262,14 +262,15 @@ class Governor:
     def _meter_packages(self, total_w: float | None) -> None:
         if backstop := self.controls.backstop:
             backstop.measure()
-            if total_w is not None and not self.sensor.estimated:
-                backstop.learn(total_w)
+        self._learn_other_draw(total_w)
+
+    def _learn_other_draw(self, total_w: float | None) -> None:
+        if self.controls.backstop and total_w is not None and not self.sensor.estimated:
+            self.controls.backstop.learn(total_w)
 
     def _learn(self, step: Step) -> None:
-        watts = step.watts
-        if self.controls.backstop and watts is not None and not self.sensor.estimated:
-            self.controls.backstop.learn(watts)
-        if not self.throttle and step.reading.is_settled and watts is not None:
+        self._learn_other_draw(step.watts)
+        if not self.throttle and step.reading.is_settled and step.watts is not None:
             key = tuple(step.setting.values())
             self._busiest[key] = max(self._busiest.get(key, 0.0), step.reading.busy_cpus or 0.0)
 

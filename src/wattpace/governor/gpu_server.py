@@ -6,6 +6,7 @@ from dataclasses import replace
 from wattpace.control.appetite import Range
 from wattpace.control.split import Split
 from wattpace.control.throttle import Glance
+from wattpace.governor.gauge import SHORTEST_TICK_S
 from wattpace.governor.live import LiveServer, Progress
 from wattpace.governor.loop import UNHINDERED, Reading
 from wattpace.machine.knobs.actuator import WaitUntil
@@ -15,8 +16,6 @@ from wattpace.machine.knobs.duty import Duty
 from wattpace.machine.restore.holding import STALLED_AFTER_MS
 from wattpace.machine.sensors.base import Sample, Sensor
 from wattpace.machine.sensors.sum import Sum
-
-_SHORTEST_TICK_S = 0.02  # a counter may not have moved in less
 
 
 def start_split(
@@ -71,7 +70,7 @@ class GpuServer(LiveServer):
     def glance(self) -> Glance:
         before_s, self._glanced_s = self._glanced_s, time.monotonic()
         duration_s = max(self._glanced_s - before_s, 1e-6)
-        if duration_s > _SHORTEST_TICK_S:
+        if duration_s > SHORTEST_TICK_S:
             self._total_w = self._read_devices()
         if duration_s > STALLED_AFTER_MS / 1000:
             self._machine.take_back_from_guard()
